@@ -1,0 +1,28 @@
+"""The exceptions and warnings that the package raises."""
+
+
+class DivergenceError(ValueError, ArithmeticError):
+    """Training blew up. The model keeps its last good parameters.
+
+    Examples
+    --------
+    >>> from theano_wrapper import DivergenceError
+    >>> issubclass(DivergenceError, ValueError)
+    True
+    """
+
+
+class ShapeError(ValueError, RuntimeError):
+    """Arrays or models do not fit together. Also a ``RuntimeError``, which bob programs catch."""
+
+
+class NonFiniteError(ValueError):
+    """Input holds NaN or infinity."""
+
+
+class UnsupportedGraphError(NotImplementedError):
+    """A graph holds an operation that the chosen back end or format cannot express."""
+
+
+class FallbackWarning(UserWarning):
+    """A graph runs through PyTensor, because the native back end cannot lower it."""

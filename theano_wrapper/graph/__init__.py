@@ -1,0 +1,1 @@
+"""Formulas, each written once as a function from tensors to tensors."""

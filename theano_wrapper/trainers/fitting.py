@@ -1,0 +1,208 @@
+"""How a trainer sets up the fit loop, and what it keeps of the result."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.validation import validate_data
+
+from theano_wrapper.backends import Layout, Rows
+from theano_wrapper.backends.shuffling import new_shuffler
+from theano_wrapper.checks import check_count, check_number, check_random
+from theano_wrapper.layers.single import LinearModel
+from theano_wrapper.trainers.base import BaseTrainer
+from theano_wrapper.trainers.data import check_labels, find_classes, model_targets
+from theano_wrapper.training import loop
+from theano_wrapper.training.inputs import (
+    all_or_nothing,
+    check_features,
+    check_targets,
+    check_weights,
+    hold_out,
+    match_storage,
+    weighted_rows,
+)
+from theano_wrapper.training.progress import fit_with_progress
+from theano_wrapper.training.session import Session, State
+from theano_wrapper.training.settings import Patience, Plateau, Recipe
+from theano_wrapper.training.sources import InMemory, Source
+
+TRAINING_SHARE = 0.8
+
+
+class Trainer(BaseTrainer):
+    """Fitting, for any batch size."""
+
+    max_iter: int
+    patience: float
+    p_inc: float
+    imp_thresh: float
+    verbose: int | None
+    _state: State
+
+    def _batch_size(self, n_samples: int) -> int | None:
+        """Return the rows in a batch, or None for all of them."""
+        return None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train from the model's present parameters, and leave the best ones in the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (rows, n_features)
+        y : array of shape (rows,) or (rows, n_out), optional
+            Labels or targets. An autoencoder needs none.
+        sample_weight : array of shape (rows,), optional
+            A row of weight 0 has no effect.
+        X_val, y_val : optional
+            Rows to validate on. By default a random fifth of X is held out.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        DivergenceError
+            If the loss blows up.
+        """
+        with all_or_nothing(self):
+            recipe, random = self._recipe(validated=True), check_random(self.random)
+            if X_val is None and y_val is not None:
+                raise ValueError("y_val was given without X_val.")
+            X = self._start(X)
+            weights = check_weights(X, sample_weight, np.float64)
+            order, valid_order = weighted_rows([X], weights).order, None
+            n_samples = len(order)
+            if X_val is None:
+                order, valid_order = self._split(X, y, order, random)
+            X = self._learn_inputs(X, y, order, None)
+            train = self._rows(X, y, weights, order)
+            if valid_order is not None:
+                valid = Rows(train.arrays, valid_order)
+            else:
+                X_val = self._features(X_val, finite=True)
+                ones = None if weights is None else np.ones(X_val.shape[0])
+                valid = self._rows(X_val, y_val, ones, None, "y_val")
+            session = self._session(recipe, train, weights is not None, random, {})
+            outcome = self._run(session, self._source(train, valid, n_samples), self.max_iter)
+        return self._keep(session, outcome, resumed=False)
+
+    def _recipe(self, validated: bool) -> Recipe:
+        if self.verbose:
+            check_count("verbose", int(self.verbose) if self.verbose is True else self.verbose)
+        return Recipe(
+            self._solver(),
+            check_number("alpha", self.alpha),
+            check_count("max_iter", self.max_iter),
+            Patience(self.patience, self.p_inc, self.imp_thresh) if validated else Plateau(),
+            "loss" if validated else "train",
+            self.backend,
+        )
+
+    def _start(self, X: Any) -> Any:
+        """Begin afresh: note X's columns, and convert it unless a preprocessor must see it raw."""
+        vars(self).pop("_view_cache", None)
+        if self.preprocessor is None:
+            return check_features(self, X, self._view.X.dtype, reset=True)
+        (X,) = indexable(X if hasattr(X, "shape") else np.asarray(X))
+        return validate_data(self, X, skip_check_array=True)
+
+    def _split(self, X: Any, y: Any, rows: np.ndarray, random: Any) -> tuple[Any, Any]:
+        labels = check_labels(X, y) if self._view.kind == "classifier" else None
+        shuffled = rows[random.permutation(len(rows))]
+        train, valid = hold_out(shuffled, int(TRAINING_SHARE * len(rows)), labels)
+        if not len(train) or not len(valid):
+            raise ValueError(
+                f"Too few rows to hold some out for validation: n_samples={len(rows)}. "
+                "Give more rows, or pass X_val and y_val."
+            )
+        return train, valid
+
+    def _learn_inputs(self, X: Any, y: Any, order: np.ndarray, classes: Any) -> Any:
+        """Fit the preprocessor on the rows ``order``, find the classes, and return X as read."""
+        view, self.preprocessor_ = self._view, None
+        self._target_ndim = 2 if view.y is None else np.ndim(y)
+        if self.preprocessor is not None:
+            targets = None
+            if view.y is not None:
+                targets = check_targets(X, y, None)[order]
+            self.preprocessor_ = clone(self.preprocessor)
+            self.preprocessor_.fit(_safe_indexing(X, order), targets)
+            X = self._features(X, finite=True)
+        n_in = getattr(view.model, "n_in", None)
+        if view.model.X is view.X and n_in not in (None, X.shape[1]):
+            raise ValueError(f"X has {X.shape[1]} features, but the model has n_in={n_in}.")
+        if view.kind == "classifier":
+            labels = check_labels(X, y) if classes is None else np.asarray(classes).reshape(-1)
+            n_out = view.n_classes(X.shape[1])
+            self.classes_ = find_classes(labels, n_out)
+            self._spare_outputs = n_out is not None and n_out > len(self.classes_)
+        else:
+            vars(self).pop("classes_", None)
+        return X
+
+    def _rows(
+        self, X: Any, y: Any, weights: np.ndarray | None, order: np.ndarray | None, name: str = "y"
+    ) -> Rows:
+        view = self._view
+        arrays = [X, *model_targets(view, X, y, getattr(self, "classes_", None), name)]
+        order = weighted_rows(arrays, weights).order if order is None else order
+        if weights is not None:
+            dtype = getattr(view.model, "losses", view.X).dtype
+            arrays.append((weights / weights[order].mean()).astype(dtype))
+        return Rows(arrays, order)
+
+    def _session(
+        self, recipe: Recipe, train: Rows, weighted: bool, random: Any, state: State
+    ) -> Session:
+        view = self._view
+        params = [param.get_value(borrow=True) for param in view.params]
+        if isinstance(view.model, LinearModel) and view.model.n_in is None:
+            X, y = train.arrays[:2]
+            n_in = X.shape[1] if view.model.X is view.X else view.width("X", X.shape[1])
+            params = view.model.zeros(n_in, y.shape[1] if y.ndim == 2 else len(self.classes_))
+        layouts = [Layout.of_rows(array) for array in train.arrays]
+        objective = view.objective(self.reg, weighted)
+        shuffler = state["shuffler"] if state else new_shuffler(random)
+        return Session(objective, recipe, params, layouts, shuffler, state)
+
+    def _source(self, train: Rows, valid: Rows | None, n_samples: int) -> Source:
+        if valid is not None:
+            valid = match_storage(valid, train)
+        size = self._batch_size(n_samples)
+        return InMemory(train, valid, size or len(train.order), shuffle=size is not None)
+
+    def _run(self, session: Session, source: Source, epochs: int) -> loop.Outcome:
+        if self.verbose and session.recipe.monitor != "train":
+            return fit_with_progress(session, source, epochs, int(self.verbose))
+        return loop.fit(session, source, epochs)
+
+    def _keep(self, session: Session, outcome: loop.Outcome, resumed: bool) -> Self:
+        """Store a fit's results in the model and in self, then raise whatever cut it short."""
+        for param, value in zip(self._view.params, outcome.params, strict=True):
+            if not hasattr(param.tag, "before_fit"):
+                param.tag.before_fit = param.get_value()
+            param.set_value(value, borrow=True)
+        if not resumed:
+            self.history_: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
+            self.n_updates_, self.best_loss_ = 0, np.inf
+        self.history_["train_loss"] += outcome.train_loss
+        self.history_["val_loss"] += outcome.valid_loss or [np.nan] * outcome.epochs
+        self.n_iter_ = len(self.history_["train_loss"])
+        self.n_updates_ += int(session["step"] - session.first_step)
+        if outcome.valid_loss or np.isnan(self.history_["val_loss"][:1]).all():
+            self.best_loss_ = session["best"]
+        self.backend_, self._state = session.backend, outcome.state
+        if outcome.error is not None:
+            raise outcome.error
+        return self

@@ -1,0 +1,132 @@
+"""Checking and converting data. The checks are scikit-learn's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from theano_wrapper.backends import Rows
+
+
+def check_features(estimator: Any, X: Any, dtype: Any, *, reset: bool, finite: bool = True) -> Any:
+    """Return X as a C-ordered or CSR matrix of ``dtype``, or of one of a list of dtypes.
+
+    With ``reset`` the estimator records X's width and column names; otherwise they must match.
+    Pass ``finite=False`` when an ``Evaluator`` will read X, since that looks for NaN as it goes.
+    """
+    if (
+        not (reset or finite)
+        and type(X) is np.ndarray
+        and X.dtype == dtype
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and len(X)
+        and not hasattr(estimator, "feature_names_in_")
+    ):
+        return X
+    X = validate_data(
+        estimator,
+        X,
+        reset=reset,
+        accept_sparse="csr",
+        dtype=dtype,
+        order="C",
+        ensure_all_finite=finite,
+    )
+    if sparse.issparse(X):
+        # A shallow copy, since the check may prune or recast what it is given.
+        sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape).check_format()
+    return X
+
+
+def check_length(X: Any, values: Any, name: str) -> None:
+    """Raise unless ``values`` has an entry for each row of X."""
+    if values.shape[0] != X.shape[0]:
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {X.shape[0]} rows, but {name} has {values.shape[0]}."
+        )
+
+
+def check_targets(X: Any, y: Any, dtype: Any, name: str = "y") -> np.ndarray:
+    """Return ``y`` as a finite array of one or two axes. A ``dtype`` of None keeps labels as is."""
+    if y is None:
+        raise ValueError(f"This model requires {name} to be passed, but the target y is None.")
+    y = check_array(y, ensure_2d=False, dtype=dtype, order="C", input_name=name)
+    check_length(X, y, name)
+    return y
+
+
+def check_weights(X: Any, sample_weight: Any, dtype: Any) -> np.ndarray | None:
+    """Return one finite, non-negative weight for each row of X, or None."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(X.shape[0], sample_weight)
+    weights = check_array(
+        sample_weight,
+        ensure_2d=False,
+        dtype=dtype,
+        order="C",
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if weights.ndim != 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, got shape {weights.shape}.")
+    check_length(X, weights, "sample_weight")
+    return weights
+
+
+def weighted_rows(arrays: Sequence[Any], weights: np.ndarray | None) -> Rows:
+    """Return ``arrays`` and any ``weights`` as ``Rows`` that leave out those of weight zero."""
+    if weights is None:
+        return Rows.all(*arrays)
+    order = np.flatnonzero(weights)
+    if not len(order):
+        raise ValueError("Sample weights are all zero: at least one must be a non-zero number.")
+    return Rows((*arrays, weights), order)
+
+
+def match_storage(rows: Rows, model: Rows) -> Rows:
+    """Return ``rows`` with X dense or CSR as it is in ``model``, since one program reads both."""
+    X, *rest = rows.arrays
+    if sparse.issparse(X) == sparse.issparse(model.arrays[0]):
+        return rows
+    return Rows([X.toarray() if sparse.issparse(X) else sparse.csr_array(X), *rest], rows.order)
+
+
+def number_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarray:
+    """Return the int64 position of each label in the sorted ``classes``."""
+    known = np.isin(labels, classes)
+    if not known.all():
+        raise ValueError(
+            f"{name} has labels that are not among the classes {classes.tolist()}, "
+            f"such as {labels[~known][:1].tolist()[0]!r}."
+        )
+    return np.searchsorted(classes, labels).astype(np.int64, copy=False)
+
+
+def hold_out(
+    shuffled: np.ndarray, n_train: int, labels: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut ``shuffled`` row numbers in two, moving a row into the first part for any class it lacks."""
+    train, valid = shuffled[:n_train], shuffled[n_train:]
+    if labels is not None:
+        classes, first = np.unique(labels[valid], return_index=True)
+        moved = first[~np.isin(classes, labels[train])]
+        train, valid = np.append(train, valid[moved]), np.delete(valid, moved)
+    return train, valid
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Put back the estimator's attributes if the block raises."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
