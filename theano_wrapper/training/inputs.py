@@ -1,14 +1,31 @@
 """Checking and converting data. The checks are scikit-learn's."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, validate_data
 
 from theano_wrapper.backends import Rows
+
+
+def _is_ready(array: Any, dtype: Any, finite: bool = True) -> bool:
+    """Tell whether scikit-learn's checks, which cost more than a small job, would change nothing."""
+    if type(array) is not np.ndarray or not array.size or not array.flags.c_contiguous:
+        return False
+    if dtype is None:
+        if array.dtype.kind != "f":
+            return array.dtype.kind in "iubU"
+    elif not (array.dtype in dtype if type(dtype) is list else array.dtype == dtype):
+        return False
+    if not finite:
+        return True
+    with np.errstate(all="ignore"):
+        return math.isfinite(array.sum())
 
 
 def check_features(estimator: Any, X: Any, dtype: Any, *, reset: bool, finite: bool = True) -> Any:
@@ -17,15 +34,11 @@ def check_features(estimator: Any, X: Any, dtype: Any, *, reset: bool, finite: b
     With ``reset`` the estimator records X's width and column names; otherwise they must match.
     Pass ``finite=False`` when an ``Evaluator`` will read X, since that looks for NaN as it goes.
     """
-    if (
-        not (reset or finite)
-        and type(X) is np.ndarray
-        and X.dtype == dtype
-        and X.shape[1:] == (estimator.n_features_in_,)
-        and len(X)
-        and not hasattr(estimator, "feature_names_in_")
-    ):
-        return X
+    if _is_ready(X, dtype, finite) and X.ndim == 2 and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return X
     X = validate_data(
         estimator,
         X,
@@ -54,7 +67,8 @@ def check_targets(X: Any, y: Any, dtype: Any, name: str = "y") -> np.ndarray:
     """Return ``y`` as a finite array of one or two axes. A ``dtype`` of None keeps labels as is."""
     if y is None:
         raise ValueError(f"This model requires {name} to be passed, but the target y is None.")
-    y = check_array(y, ensure_2d=False, dtype=dtype, order="C", input_name=name)
+    if not _is_ready(y, dtype) or y.ndim not in (1, 2):
+        y = check_array(y, ensure_2d=False, dtype=dtype, order="C", input_name=name)
     check_length(X, y, name)
     return y
 
@@ -65,14 +79,16 @@ def check_weights(X: Any, sample_weight: Any, dtype: Any) -> np.ndarray | None:
         return None
     if np.isscalar(sample_weight):
         sample_weight = np.full(X.shape[0], sample_weight)
-    weights = check_array(
-        sample_weight,
-        ensure_2d=False,
-        dtype=dtype,
-        order="C",
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
+    weights = sample_weight
+    if not _is_ready(weights, dtype) or weights.min() < 0:
+        weights = check_array(
+            weights,
+            ensure_2d=False,
+            dtype=dtype,
+            order="C",
+            ensure_non_negative=True,
+            input_name="sample_weight",
+        )
     if weights.ndim != 1:
         raise ValueError(f"Sample weights must be 1D array or scalar, got shape {weights.shape}.")
     check_length(X, weights, "sample_weight")
@@ -97,15 +113,40 @@ def match_storage(rows: Rows, model: Rows) -> Rows:
     return Rows([X.toarray() if sparse.issparse(X) else sparse.csr_array(X), *rest], rows.order)
 
 
+def sorted_classes(labels: np.ndarray) -> np.ndarray:
+    """Return the distinct values in a vector of labels, which must number two or more."""
+    try:
+        classes = np.unique(labels)
+    except TypeError as error:
+        kinds = sorted({type(label).__name__ for label in labels})
+        raise ValueError(f"Labels must be of one type, with none missing, got {kinds}.") from error
+    if classes.dtype.kind not in "iubU":
+        kind = type_of_target(labels, "y")
+        if kind not in ("binary", "multiclass"):
+            raise ValueError(
+                f"Unknown label type: {kind}. Classes must be text, booleans or whole numbers."
+            )
+    if len(classes) < 2:
+        raise ValueError(
+            f"A classifier needs 2 or more classes, but all {len(labels)} labels are of one class, "
+            f"{classes.tolist()[0]!r}."
+        )
+    return classes
+
+
 def number_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarray:
     """Return the int64 position of each label in the sorted ``classes``."""
-    known = np.isin(labels, classes)
+    try:
+        numbers = classes.searchsorted(labels)
+        known = classes.take(numbers, mode="clip") == labels
+    except TypeError:  # Some label cannot be ordered against the classes, so it is none of them.
+        known = np.isin(labels, classes)
     if not known.all():
         raise ValueError(
             f"{name} has labels that are not among the classes {classes.tolist()}, "
             f"such as {labels[~known][:1].tolist()[0]!r}."
         )
-    return np.searchsorted(classes, labels).astype(np.int64, copy=False)
+    return numbers.astype(np.int64, copy=False)
 
 
 def hold_out(
