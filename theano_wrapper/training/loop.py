@@ -66,7 +66,7 @@ def fit(
                 source.advance(session, records)
             finally:
                 records = records[: int(session["epoch"] - first_epoch) - outcome.epochs]
-                outcome.extend(records, validated)
+                outcome.extend(records, session.recipe.validates)
             pace = len(records) / max(time.perf_counter() - started, 1e-6)
             stride = max(1, int(pace * _SECONDS_PER_CALL))
 

@@ -113,7 +113,7 @@ class _Epoch:
         }
 
     def validate(self) -> dict[Tensor, Tensor]:
-        if self.recipe.monitor == "train":
+        if not self.recipe.validates:
             return {}
         totals = validation_totals(self.objective)
         judged = dict(zip(self.objective.params, self.judged, strict=True))

@@ -111,7 +111,8 @@ class Recipe:
     """Everything about a fit except the model and the data.
 
     ``monitor`` is what the stopping rule watches: "train", "loss" or "score". The last two need
-    validation rows, and the fit then ends with the parameters of the best epoch.
+    validation rows, and the fit then ends with the parameters of the best epoch. ``validate``
+    records validation losses even though the training loss is watched.
     """
 
     solver: Solver
@@ -120,11 +121,16 @@ class Recipe:
     stopping: Patience | Plateau
     monitor: str = "loss"
     backend: str = "auto"
+    validate: bool = False
+
+    @property
+    def validates(self) -> bool:
+        return self.validate or self.monitor != "train"
 
     def structure(self) -> tuple[object, ...]:
         """Return what decides the compiled code."""
         solver = self.solver
-        options = (solver.clip_norm is None, solver.average is None)
+        options = (solver.clip_norm is None, solver.average is None, self.validates)
         return (solver.rule, solver.schedule, *options, self.stopping.name, self.monitor)
 
     def numbers(self) -> dict[str, float]:
