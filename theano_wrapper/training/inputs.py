@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from theano_wrapper.backends import Rows
 
 
 def _is_ready(array: Any, dtype: Any, finite: bool = True) -> bool:
-    """Tell whether scikit-learn's checks, which cost more than a small job, would change nothing."""
+    """Tell whether scikit-learn's checks, which outlast a small job, would change nothing."""
     if type(array) is not np.ndarray or not array.size or not array.flags.c_contiguous:
         return False
     if dtype is None:
@@ -71,6 +71,11 @@ def check_targets(X: Any, y: Any, dtype: Any, name: str = "y") -> np.ndarray:
         y = check_array(y, ensure_2d=False, dtype=dtype, order="C", input_name=name)
     check_length(X, y, name)
     return y
+
+
+def flatten_column(y: np.ndarray) -> np.ndarray:
+    """Return a ``y`` of one column as a vector, with the warning that scikit-learn asks for."""
+    return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
 
 def check_weights(X: Any, sample_weight: Any, dtype: Any) -> np.ndarray | None:
@@ -152,7 +157,7 @@ def number_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> n
 def hold_out(
     shuffled: np.ndarray, n_train: int, labels: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cut ``shuffled`` row numbers in two, moving a row into the first part for any class it lacks."""
+    """Cut ``shuffled`` row numbers in two, moving a row to the first part for a class it lacks."""
     train, valid = shuffled[:n_train], shuffled[n_train:]
     if labels is not None:
         classes, first = np.unique(labels[valid], return_index=True)
