@@ -10,6 +10,7 @@ import pytensor
 from scipy import sparse
 
 from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, check_shapes
+from theano_wrapper.backends.cancellation import raise_if_cancelled
 from theano_wrapper.backends.shuffling import shuffle
 from theano_wrapper.errors import NonFiniteError
 from theano_wrapper.graph.structure import replace
@@ -69,6 +70,7 @@ class PyTensorLoop(Loop):
     ) -> None:
         def sweep(function: Function, rows: Rows, size: int) -> None:
             for start in range(0, len(rows.order), size):
+                raise_if_cancelled()
                 chosen = rows.order[start : start + size]
                 function(*state, *[array[chosen] for array in rows.arrays])
 

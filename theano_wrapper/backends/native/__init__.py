@@ -1,20 +1,10 @@
-"""The native back end. Until its compiler lands, it runs graphs on PyTensor's Python linker."""
+"""A small compiler from PyTensor graphs to vector machine code, through LLVM.
 
-import pytensor
-from pytensor.compile.mode import Mode
+``compiler`` runs the stages: ``lower`` turns ops into the primitives of ``ir``; ``plan`` decides
+fusion, buffers and order; ``kernels``, ``gemm`` and ``stage`` write IR; ``jit`` compiles it.
+``run`` calls the result through ``runtime``.
+"""
 
-from theano_wrapper.backends.pytensor import PyTensorFunction, PyTensorLoop
+from theano_wrapper.backends.native.run import NativeFunction, NativeLoop
 
-
-def _interpreted(base):
-    class Interpreted(base):
-        backend = "native"
-
-        def __init__(self, graph):
-            with pytensor.config.change_flags(cxx="", mode=Mode("py", None)):
-                super().__init__(graph)
-
-    return Interpreted
-
-
-NativeFunction, NativeLoop = _interpreted(PyTensorFunction), _interpreted(PyTensorLoop)
+__all__ = ["NativeFunction", "NativeLoop"]

@@ -1,0 +1,66 @@
+"""Turning LLVM IR into machine code for a processor."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from theano_wrapper.backends.cache import compile_lock
+from theano_wrapper.backends.native.assembler import Module
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, as LLVM names it."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+    def machine(self) -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, opt=1, jit=True)
+
+
+@cache
+def host() -> Target:
+    """Return the processor that this process runs on."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+class Machine:
+    """A compiled module. Its code is freed with it."""
+
+    def __init__(self, module: Module, target: Target) -> None:
+        with compile_lock:
+            # A context and a target machine die with their engine, so neither is shared.
+            parsed = llvm.parse_assembly(str(module), llvm.create_context())
+            # Code generation aborts the process on bad IR, where this raises.
+            parsed.verify()
+            self._engine = llvm.create_mcjit_compiler(parsed, target.machine())
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)

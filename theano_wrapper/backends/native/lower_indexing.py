@@ -1,0 +1,115 @@
+"""Lowering indexing, and the increments that are its gradients.
+
+A vector is a matrix of one row here, so its only axis is axis 1.
+"""
+
+from typing import Any
+
+from theano_wrapper.backends.native.ir import ROWS, Builder, Node, unsupported
+
+Index = slice | Node
+
+
+def known(x: Node | None) -> Any:
+    """Return the integer that ``x`` holds before any data is seen. The row count is ``ROWS``."""
+    if x is None:
+        return None
+    while x.op == "map" and x.attr[0] == "cast":
+        x = x.args[0]
+    if x.op not in ("const", "count"):
+        raise unsupported("a size or position that depends on the data")
+    return ROWS if x.op == "count" else int(x.attr)
+
+
+def along(b: Builder, x: Node, axis: int) -> Node:
+    """Turn ``x`` so that ``axis`` is its columns. Doing it again turns it back."""
+    return x if axis == 1 else b.transpose(x)
+
+
+def _columns(x: Node, index: Index) -> range:
+    """Return the run of columns that a slice or a fixed position selects."""
+    bounds = [index.start, index.stop, index.step] if isinstance(index, slice) else [index]
+    if x.shape[1] == ROWS or any(bound is not None and bound.op == "count" for bound in bounds):
+        raise unsupported("slicing along the rows of the data")
+    if not isinstance(index, slice):
+        start = range(x.shape[1])[known(index)]
+        return range(start, start + 1)
+    run = range(x.shape[1])[slice(*map(known, bounds))]
+    if run.step != 1:
+        raise unsupported("a slice with a step")
+    return run
+
+
+def _selecting(indices: list[Index]) -> list[tuple[int, Index]]:
+    return [(axis, index) for axis, index in enumerate(indices) if index != slice(None)]
+
+
+def _is_run(index: Index) -> bool:
+    return isinstance(index, slice) or index.op == "const"
+
+
+def _one_per_row(b: Builder, x: Node, rows: Index, columns: Index) -> Node:
+    """Return the mask of ``x[arange(len(x)), columns]``."""
+    every_row = b.iota(x.shape[0], 1, "int64")
+    if isinstance(columns, slice) or rows is not every_row or x.shape[1] == ROWS:
+        raise unsupported("indexing with two arrays, other than x[arange(len(x)), columns]")
+    chosen = b.checked_index(b.transpose(columns), x.shape[1])
+    return b.fill(b.map("eq", b.iota(x.shape[1], 1, "int32"), chosen), x.shape)
+
+
+def _positions(b: Builder, index: Index, size: int) -> Node:
+    if isinstance(index, slice) or size == ROWS:
+        raise unsupported("picking rows of the data by an array")
+    return b.checked_index(index, size)
+
+
+def _one_hot(b: Builder, positions: Node, size: int, dtype: str) -> Node:
+    """Return a matrix with a row for each position, which is sparse if there are many."""
+    column = b.transpose(positions)
+    if column.has_rows:
+        return b.node("one_hot", [column], (ROWS, size), dtype)
+    return b.cast(b.map("eq", column, b.iota(size, 1, "int32")), dtype)
+
+
+def select(b: Builder, x: Node, indices: list[Index]) -> Node:
+    """Return ``x[indices]``, where a scalar index leaves an axis of length 1."""
+    chosen = _selecting(indices)
+    if len(chosen) == 2 and not all(_is_run(index) for index in indices):
+        mask = _one_per_row(b, x, *indices)
+        return b.reduce("max" if x.dtype == "bool" else "add", b.map("select", mask, x, 0), 1)
+    for axis, index in chosen:
+        x = along(b, x, axis)
+        if _is_run(index):
+            run = _columns(x, index)
+            x = b.window(x, run.start, len(run))
+        elif (positions := _positions(b, index, x.shape[1])).has_rows:
+            x = b.transpose(b.dot(_one_hot(b, positions, x.shape[1], x.dtype), b.transpose(x)))
+        else:
+            x = b.node("take", [b.dense(x), positions], (x.shape[0], positions.shape[1]), x.dtype)
+        x = along(b, x, axis)
+    return x
+
+
+def assign(b: Builder, x: Node, indices: list[Index], value: Node, overwrite: bool) -> Node:
+    """Return ``x`` with ``value``, shaped as ``select`` gives it, added or written at ``indices``."""
+    chosen = _selecting(indices)
+    if len(chosen) == 2 and not all(_is_run(index) for index in indices):
+        new = value if overwrite else b.map("add", x, value)
+        return b.map("select", _one_per_row(b, x, *indices), new, x)
+    if not chosen:
+        return b.fill(value, x.shape) if overwrite else b.map("add", x, value)
+
+    (axis, index), rest = chosen[0], chosen[1:]
+    x = along(b, x, axis)
+    if not _is_run(index):
+        if overwrite:
+            raise unsupported("set_subtensor with an array of positions")
+        spread = _one_hot(b, _positions(b, index, x.shape[1]), x.shape[1], x.dtype)
+        value = b.fill(along(b, value, axis), (x.shape[0], spread.shape[0]))
+        return along(b, b.map("add", x, b.dot(value, spread)), axis)
+    run = _columns(x, index)
+    inner = [slice(None), rest[0][1] if rest else slice(None)]
+    middle = assign(b, along(b, b.window(x, run.start, len(run)), axis), inner, value, overwrite)
+    before = [b.window(x, 0, run.start)] if run.start else []
+    after = [b.window(x, run.stop, x.shape[1] - run.stop)] if run.stop < x.shape[1] else []
+    return along(b, b.join([*before, along(b, middle, axis), *after]), axis)
