@@ -1,5 +1,7 @@
 """Models that learn to reproduce their input."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -65,10 +67,12 @@ class AutoEncoder(Model):
     ) -> None:
         super().__init__(X, dtype, regularizer_fn)
         self.loss = _LOSSES[check_choice("cost", "squared" if cost is None else cost, _LOSSES)]
-        self.corrupt = check_number("corrupt", corrupt or 0.0, 0, 1)
+        self.corrupt = check_number("corrupt", 0.0 if corrupt is None else corrupt, 0, 1)
         if not isinstance(activation, tuple | list):
             activation = activation or "sigmoid"
             activation = (activation, "sigmoid" if cost == "cross_entropy" else activation)
+        if len(activation) != 2:
+            raise ValueError(f"activation must be one activation or a pair, got {activation!r}.")
         self.activation, self.output_activation = activation
         if cost == "cross_entropy" and self.output_activation not in ("sigmoid", "logistic"):
             raise ValueError(f"Cross-entropy needs a sigmoid decoder, got {activation[1]!r}.")
@@ -78,11 +82,11 @@ class AutoEncoder(Model):
         self.b = self._shared(np.zeros(n_hidden), "b")
         self.b_prime = self._shared(np.zeros(n_in), "b_prime")
         if self.tied:
-            self.W_prime, self.weights = self.W.T, [self.W]
+            self.W_prime = self.W.T
+            self.params = [self.W, self.b, self.b_prime]
         else:
             self.W_prime = self._shared(glorot_uniform(n_hidden, n_in, random), "W_prime")
-            self.weights = [self.W, self.W_prime]
-        self.params = [self.W, self.b, *self.weights[1:], self.b_prime]
+            self.params = [self.W, self.b, self.W_prime, self.b_prime]
 
         # The encoder reads its own copy of X, so that corrupting it spares the target.
         seen = self.X.copy()
@@ -98,8 +102,12 @@ class AutoEncoder(Model):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        n_in, n_hidden = self._matrix_shapes()[0]
+        n_in, n_hidden = super().sizes
         return (n_in, n_hidden, n_in)
+
+    def _shapes(self) -> dict[Tensor, tuple[int, ...]]:
+        decoder = {} if self.tied else {self.W_prime: self.sizes[1:]}
+        return {**super()._shapes(), **decoder, self.b_prime: self.sizes[2:]}
 
 
 class TiedAutoEncoder(AutoEncoder):
@@ -135,5 +143,5 @@ class TiedAutoEncoder(AutoEncoder):
         X: Tensor | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        options = {"regularizer_fn": regularizer_fn, "X": X, "dtype": dtype}
+        options: dict[str, Any] = {"regularizer_fn": regularizer_fn, "X": X, "dtype": dtype}
         super().__init__(n_in, n_hidden, activation, cost, corrupt, random, **options)

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
 from theano_wrapper.checks import check_choice
+from theano_wrapper.errors import ShapeError
 from theano_wrapper.graph.activations import Activation, activate
 from theano_wrapper.graph.dropout import Dropout
 from theano_wrapper.graph.losses import Loss, mean_loss, row_losses
@@ -26,6 +27,7 @@ class Layer:
     ----------
     X : matrix of shape (rows, n_in)
     params : list of shared variables
+        What a trainer changes. Add those of the layers below to train a stack as a whole.
     weights : list of shared variables
         The matrices among ``params``, which are what penalties apply to.
     dtype : {"float32", "float64"}
@@ -38,7 +40,8 @@ class Layer:
     """
 
     params: list[Tensor]
-    weights: list[Tensor]
+    W: Tensor
+    b: Tensor
 
     def __init__(self, X: Tensor | None, dtype: DTypeLike | None) -> None:
         if X is not None and (not isinstance(X, Tensor) or X.ndim != 2):
@@ -52,14 +55,28 @@ class Layer:
     def _shared(self, value: np.ndarray, name: str) -> Tensor:
         return pytensor.shared(np.asarray(value, self.dtype), name, borrow=True)
 
-    def _matrix_shapes(self) -> list[tuple[int, ...]]:
-        return [W.get_value(borrow=True).shape for W in self.weights]
+    @property
+    def weights(self) -> list[Tensor]:
+        return [param for param in self.params if param.ndim == 2]
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """The width of the input and of each layer. They are 0 until an unsized model is fitted."""
-        shapes = self._matrix_shapes()
-        return (shapes[0][0], *[shape[1] for shape in shapes])
+        return self.W.get_value(borrow=True).shape
+
+    def _shapes(self) -> dict[Tensor, tuple[int, ...]]:
+        """Return the shape that ``sizes`` implies for each of the layer's own parameters."""
+        return {self.W: self.sizes[:2], self.b: self.sizes[1:2]}
+
+    def check_shapes(self) -> None:
+        """Raise a ``ShapeError`` if a parameter was given a value that does not fit the others."""
+        for param, expected in self._shapes().items():
+            shape = param.get_value(borrow=True).shape
+            if shape != expected or (0 in shape and any(self.sizes)):
+                raise ShapeError(
+                    f"{param.name} has shape {shape}, which does not fit a model whose weight "
+                    f"matrices give it the layer sizes {self.sizes}."
+                )
 
     @property
     def n_in(self) -> int | None:
@@ -74,7 +91,7 @@ class Layer:
     def __repr__(self) -> str:
         count = sum(p.get_value(borrow=True).size for p in self.params)
         sizes = "-".join(map(str, self.sizes)) if self.n_in else "unsized"
-        activation = getattr(self, "activation", None) if len(self.params) > 2 else None
+        activation = getattr(self, "activation", None)
         parts = [sizes, getattr(activation, "__name__", activation), self.dtype]
         return (
             f"<{type(self).__name__} {', '.join(str(p) for p in parts if p)}, {count} parameters>"

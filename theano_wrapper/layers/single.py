@@ -1,7 +1,7 @@
 """Models and layers with one weight matrix."""
 
 from functools import cached_property
-from numbers import Integral
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class HiddenLayer(Layer):
         self.activation = activation
         self.W = self._shared(glorot_uniform(n_in, n_out, random), "W")
         self.b = self._shared(np.zeros(n_out), "b")
-        self.params, self.weights = [self.W, self.b], [self.W]
+        self.params = [self.W, self.b]
         self.output = self.predict = activate(activation, affine(self.X, self.W, self.b))
 
 
@@ -81,25 +81,23 @@ class LinearModel(Model):
         n_out: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        if isinstance(regularizer_fn, Integral):
-            regularizer_fn, n_in = None, int(regularizer_fn)
+        if isinstance(regularizer_fn, Real):
+            regularizer_fn, n_in = None, check_count("n_in", regularizer_fn)
             if n_out is None:
                 n_out, shape = shape, None
         if n_in is not None or n_out is not None:
             if shape is not None:
                 raise TypeError("Give the size either as n_in and n_out or as shape, not both.")
             shape = (n_in, n_out)
-        if shape is not None and np.shape(shape) != (2,):
+        if shape is not None and np.asarray(shape, object).shape != (2,):
             raise ValueError(f"shape must be (n_in, n_out), got {shape!r}.")
         super().__init__(X, dtype, regularizer_fn)  # type: ignore[arg-type]
-        self.W, self.b = self._shared(np.zeros((0, 0)), "W"), self._shared(np.zeros(0), "b")
-        self.params, self.weights = [self.W, self.b], [self.W]
-        if shape is not None:
-            for param, value in zip(self.params, self.zeros(*shape), strict=True):
-                param.set_value(value, borrow=True)
+        W, b = (np.zeros((0, 0)), np.zeros(0)) if shape is None else self.zeros(*shape)
+        self.W, self.b = self._shared(W, "W"), self._shared(b, "b")
+        self.params = [self.W, self.b]
 
     def zeros(self, n_in: int, n_out: int) -> list[np.ndarray]:
-        """Return the starting values of ``params`` for this size."""
+        """Return the starting values of ``W`` and ``b`` for this size."""
         shape = (check_count("n_in", n_in), check_count("n_out", n_out))
         return [np.zeros(shape, self.dtype), np.zeros(n_out, self.dtype)]
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from theano_wrapper.checks import Random, check_count, check_number, check_random
+from theano_wrapper.errors import ShapeError
 from theano_wrapper.graph.activations import Activation
 from theano_wrapper.graph.dense import normalise
 from theano_wrapper.graph.dropout import Dropout
@@ -98,12 +100,23 @@ class DenseStack(Model):
 
         self.logits = last.logits
         self.params = [param for layer in self.layers for param in layer.params]
-        self.weights = [W for layer in self.layers for W in layer.weights]
         for i, param in enumerate(self.params):
             param.name += str(i // 2)
 
-    def _column_values(self, values: ArrayLike | None, default: int, n: int, name: str) -> Tensor:
+    def _column_values(self, values: Any, default: int, n: int, name: str) -> Tensor:
+        if np.shape(values) not in ((), (n,)):
+            raise ShapeError(f"{name} must have shape {(n,)}, got {np.shape(values)}.")
         return self._shared(np.full(n, default if values is None else values), name)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.layers[0].sizes[0], *[layer.sizes[1] for layer in self.layers])
+
+    def _shapes(self) -> dict[Tensor, tuple[int, ...]]:
+        shapes: dict[Tensor, tuple[int, ...]] = {}
+        for layer, shape in zip(self.layers, pairwise(self.sizes), strict=True):
+            shapes.update({layer.W: shape, layer.b: shape[1:]})
+        return shapes
 
 
 def _sizes(n_in: int, n_hidden: int | Sequence[int], n_out: int) -> list[int]:
@@ -144,7 +157,12 @@ class MultiLayerRegression(DenseStack):
         X: Tensor | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        options = {"regularizer_fn": regularizer_fn, "random": random, "X": X, "dtype": dtype}
+        options: dict[str, Any] = {
+            "regularizer_fn": regularizer_fn,
+            "random": random,
+            "X": X,
+            "dtype": dtype,
+        }
         super().__init__(_sizes(n_in, n_hidden, n_out), activation, dropout=dropout, **options)
 
 
@@ -183,6 +201,11 @@ class MultiLayerPerceptron(DenseStack):
         X: Tensor | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        options = {"regularizer_fn": regularizer_fn, "random": random, "X": X, "dtype": dtype}
+        options: dict[str, Any] = {
+            "regularizer_fn": regularizer_fn,
+            "random": random,
+            "X": X,
+            "dtype": dtype,
+        }
         sizes = _sizes(n_in, n_hidden, n_out)
         super().__init__(sizes, activation, "softmax", "log_loss", dropout=dropout, **options)

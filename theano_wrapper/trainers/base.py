@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +13,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, mean_squared_error, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, TransformerTags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array
+from sklearn.utils.validation import check_array, validate_data
 
 from theano_wrapper.checks import Random, check_number
-from theano_wrapper.graph.structure import Tensor
+from theano_wrapper.errors import ShapeError
+from theano_wrapper.graph.structure import Tensor, walk
+from theano_wrapper.trainers.data import check_labels
 from theano_wrapper.trainers.protocol import ModelView, model_kind
+from theano_wrapper.trainers.regularizers import L1L2
 from theano_wrapper.training.inputs import check_features
-from theano_wrapper.training.objective import descend
+from theano_wrapper.training.objective import Objective, descend
 from theano_wrapper.training.settings import Solver
 
 # These hold compiled code or graphs that can be rebuilt, so they are never pickled.
@@ -48,7 +52,10 @@ class BaseTrainer(BaseEstimator):
     random: Random
     preprocessor_: Any
     classes_: np.ndarray
+    backend_: str
     _target_ndim: int
+    _spare_outputs = False
+    _shapes: list[tuple[int, ...]] | None = None
 
     @property
     def alpha(self) -> float:
@@ -59,7 +66,7 @@ class BaseTrainer(BaseEstimator):
     def alpha(self, value: float) -> None:
         if "_rate" in vars(self):
             self._rate.set_value(np.float64(check_number("alpha", value)))
-        vars(self)["alpha"] = value
+        self.__dict__["alpha"] = value
 
     @property
     def _view(self) -> ModelView:
@@ -69,7 +76,7 @@ class BaseTrainer(BaseEstimator):
         return view
 
     def _solver(self) -> Solver:
-        return self.solver if isinstance(self.solver, Solver) else Solver(self.solver or "gd")
+        return self.solver if isinstance(self.solver, Solver) else Solver(self.solver)
 
     @property
     def gradients(self) -> list[Tensor]:
@@ -78,15 +85,32 @@ class BaseTrainer(BaseEstimator):
 
     @property
     def updates(self) -> list[tuple[Tensor, Tensor]]:
-        """One step of the solver at the rate ``alpha``, as ``pytensor.function`` takes it."""
+        """One step of the solver at the rate ``alpha``, as ``pytensor.function`` takes it.
+
+        Schedules and averaging belong to ``fit``, and play no part here.
+        """
         return list(self._symbolic_step()[1])
 
+    def _remembered(self, slot: str, details: object, build: Callable[[], Any]) -> Any:
+        """Return what ``build`` last gave, unless the model, ``reg`` or ``details`` changed."""
+        sources = (self.clf.cost, *self._view.params, self._view.dropout, self.reg, details)
+        cache = self.__dict__.setdefault("_symbolic_cache", {})
+        if slot not in cache or cache[slot][0] != sources:
+            cache[slot] = (sources, build())
+        return cache[slot][1]
+
+    def _objective(self, weighted: bool) -> Objective:
+        if callable(self.reg) and not isinstance(self.reg, L1L2):
+            # A user's function may read settings that have changed since its last call.
+            return self._view.objective(self.reg, weighted)
+        build = partial(self._view.objective, self.reg, weighted)
+        return self._remembered("objective", weighted, build)
+
     def _symbolic_step(self) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]]]:
-        sources = (self.clf, self.reg, self.solver)
-        cache = vars(self).get("_symbolic_cache")
-        if cache and all(old is new for old, new in zip(cache[0], sources, strict=True)):
-            return cache[1]
-        objective, solver = self._view.objective(self.reg, weighted=False), self._solver()
+        return self._remembered("step", (self.solver, self._view.shapes()), self._build_step)
+
+    def _build_step(self) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]]]:
+        objective, solver = self._objective(weighted=False), self._solver()
         if "_rate" not in vars(self):
             self._rate = pytensor.shared(np.float64(check_number("alpha", self.alpha)), "alpha")
         step = pytensor.shared(np.float64(0), "step")
@@ -104,7 +128,6 @@ class BaseTrainer(BaseEstimator):
             updates.extend(zip(state, new_state, strict=True))
         if fills or objective.dropout:
             updates.append((step, step + 1))
-        self._symbolic_cache = (sources, (gradients, updates))
         return gradients, updates
 
     def _features(self, X: Any, finite: bool) -> Any:
@@ -112,13 +135,27 @@ class BaseTrainer(BaseEstimator):
         dtype = self._view.X.dtype
         if self.preprocessor_ is None:
             return check_features(self, X, dtype, reset=False, finite=finite)
+        # Not every transformer notices columns that have changed places.
+        validate_data(self, X, reset=False, skip_check_array=True)
         X = self.preprocessor_.transform(X)
         return check_array(X, accept_sparse="csr", dtype=dtype, order="C", input_name="X")
 
     def _evaluate(self, name: str, X: Any) -> np.ndarray:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._view.evaluate(name, self._features(X, finite=False))
+        view = self._fitted_view()
+        warned = self.backend == "auto" and self.backend_ == "pytensor"
+        return view.evaluate(name, self._features(X, finite=False), warned)
+
+    def _fitted_view(self) -> ModelView:
+        """Return the view of a model whose parameters still have the shapes of the last fit."""
+        view = self._view
+        if self._shapes is not None and view.shapes() != self._shapes:
+            raise ShapeError(
+                f"The model's parameters had shapes {self._shapes} when fitted, but now have "
+                f"{view.shapes()}. Put back arrays of the old shapes, or call fit again."
+            )
+        return view
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict labels, targets or reconstructions.
@@ -132,16 +169,27 @@ class BaseTrainer(BaseEstimator):
         array of shape (rows,) or (rows, n_out), as ``y`` was when fitting
         """
         view = self._view
-        if view.kind != "classifier":
-            values = self._evaluate("predict", X)
-            return values.reshape(-1) if self._target_ndim == 1 else values.reshape(len(values), -1)
-        if view.scores is not None and (
-            getattr(self, "_spare_outputs", False) or view.expression("predict").ndim == 2
-        ):
+        values = (
+            self._labels(view, X) if view.kind == "classifier" else self._evaluate("predict", X)
+        )
+        if view.y is None or values.ndim == self._target_ndim:
+            return values
+        if values.ndim == 1:
+            return values[:, None] if view.y.ndim == 1 or values.dtype.kind == "f" else values
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def _labels(self, view: ModelView, X: Any) -> np.ndarray:
+        numbered = view.prediction is not None and view.prediction.ndim == 1
+        if view.scores is not None and (self._spare_outputs or not numbered):
             # Outputs beyond the classes that were seen have no label, so they cannot win.
             numbers = self._evaluate("scores", X)[:, : len(self.classes_)].argmax(axis=1)
-        else:
-            numbers = self._evaluate("predict", X).astype(np.intp, copy=False)
+            return self.classes_[numbers]
+        numbers = self._evaluate("predict", X).astype(np.intp, copy=False)
+        if view.scores is None and not 0 <= numbers.min() <= numbers.max() < len(self.classes_):
+            raise ValueError(
+                f"{view.name} must read and predict class numbers in range({len(self.classes_)}), "
+                f"but predicted {np.unique(numbers).tolist()}."
+            )
         return self.classes_[numbers]
 
     @available_if(_has_probas)
@@ -170,10 +218,13 @@ class BaseTrainer(BaseEstimator):
         predicted = self.predict(X)
         if self._view.kind == "transformer":
             rows = self._features(X, finite=True)
+            if self.clf.X is not self._view.X:
+                rows = self._view.evaluate("X", rows)
             rows = rows.toarray() if hasattr(rows, "toarray") else rows
             return -mean_squared_error(rows, predicted, sample_weight=sample_weight)
-        metric = accuracy_score if self._view.kind == "classifier" else r2_score
-        return metric(y, predicted, sample_weight=sample_weight)
+        if self._view.kind == "regressor":
+            return r2_score(y, predicted, sample_weight=sample_weight)
+        return accuracy_score(check_labels(predicted, y), predicted, sample_weight=sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_iter_" in vars(self)
@@ -194,7 +245,7 @@ class BaseTrainer(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         settings = self.get_params(deep=False)
         # Copied together, so that an expression given as reg reads the new model's parameters.
-        clf, reg = copy.deepcopy((settings.pop("clf"), settings.pop("reg")))
+        _, clf, reg = copy.deepcopy((self._graph(), settings.pop("clf"), settings.pop("reg")))
         for param in getattr(clf, "params", ()):
             if hasattr(param.tag, "before_fit"):
                 param.set_value(vars(param.tag).pop("before_fit"), borrow=True)
@@ -204,4 +255,13 @@ class BaseTrainer(BaseEstimator):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in super().__getstate__().items() if k not in _CACHES}
+        kept = {k: v for k, v in super().__getstate__().items() if k not in _CACHES}
+        return {"_operands": self._graph(), **kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({k: v for k, v in state.items() if k != "_operands"})
+
+    def _graph(self) -> list[Tensor]:
+        """List the model's variables operands first, so that copying them never recurses deeply."""
+        roots = [*getattr(self.clf, "__dict__", {}).values(), self.reg]
+        return walk(root for root in roots if isinstance(root, Tensor))

@@ -3,10 +3,15 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
+from scipy import sparse
 
+from theano_wrapper.layers.base import Model
 from theano_wrapper.trainers.protocol import ModelView
-from theano_wrapper.training.inputs import check_targets, number_labels
+from theano_wrapper.training.inputs import check_targets, number_labels, sorted_classes
+
+_LARGEST_TARGET = {"log_loss": 1.0, "poisson": np.inf}
+# MinMaxScaler can overshoot its range by a rounding error.
+_ROUNDING = 1e-6
 
 
 def check_labels(X: Any, y: Any, name: str = "y") -> np.ndarray:
@@ -14,19 +19,19 @@ def check_labels(X: Any, y: Any, name: str = "y") -> np.ndarray:
     labels = check_targets(X, y, None, name)
     if labels.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must hold one label for each row, got shape {labels.shape}.")
-    return labels.reshape(-1)
+    labels = labels.reshape(-1)
+    if labels.dtype != object or all(isinstance(label, str) for label in labels):
+        return labels
+    plain = np.array(labels.tolist())
+    if plain.dtype.kind not in "biuf":
+        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
+        raise ValueError(f"{name} must hold only text or only numbers as labels, but has {kinds}.")
+    return plain
 
 
 def find_classes(labels: np.ndarray, n_out: int | None) -> np.ndarray:
     """Return the label of each output: class numbers as they are, and others in sorted order."""
-    if labels.dtype.kind not in "iub":
-        check_classification_targets(labels)
-    classes = np.unique(labels)
-    if len(classes) < 2:
-        raise ValueError(
-            f"A classifier needs 2 or more classes, but all {len(labels)} labels are of one class, "
-            f"{classes.tolist()[0]!r}."
-        )
+    classes = sorted_classes(labels)
     if n_out is None:
         return classes
     if len(classes) > n_out:
@@ -41,6 +46,8 @@ def model_targets(
 ) -> list[np.ndarray]:
     """Return ``y`` as the model's own ``y`` takes it, in a list that is empty if it takes none."""
     if view.y is None:
+        if view.model.X is view.X:
+            check_range(view, X, "X")
         return []
     if classes is not None:
         numbers = number_labels(check_labels(X, y, name), classes, name)
@@ -52,4 +59,18 @@ def model_targets(
     n_out = 1 if view.y.ndim == 1 else getattr(view.model, "n_out", None)
     if n_out is not None and targets.shape[1] != n_out:
         raise ValueError(f"{name} has {targets.shape[1]} columns, but the model has n_out={n_out}.")
+    check_range(view, targets, name)
     return [targets[:, 0] if view.y.ndim == 1 else targets]
+
+
+def check_range(view: ModelView, targets: Any, name: str) -> None:
+    """Refuse targets for which the loss of one of our models has no minimum."""
+    loss = view.model.loss if isinstance(view.model, Model) else None
+    if isinstance(loss, str) and loss in _LARGEST_TARGET:
+        values = targets.data if sparse.issparse(targets) else targets
+        low, high, limit = values.min(initial=0), values.max(initial=0), _LARGEST_TARGET[loss]
+        if low < -_ROUNDING or high > limit + _ROUNDING:
+            raise ValueError(
+                f"This model's cost needs {name} to lie between 0 and {limit:g}, but it holds "
+                f"{low if low < -_ROUNDING else high:g}."
+            )

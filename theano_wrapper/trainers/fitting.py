@@ -7,9 +7,10 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import validate_data
 
-from theano_wrapper.backends import Layout, Rows
+from theano_wrapper.backends import BACKENDS, Layout, Rows
 from theano_wrapper.backends.shuffling import new_shuffler
-from theano_wrapper.checks import check_count, check_number, check_random
+from theano_wrapper.checks import check_choice, check_count, check_number, check_random
+from theano_wrapper.layers.base import Layer
 from theano_wrapper.layers.single import LinearModel
 from theano_wrapper.trainers.base import BaseTrainer
 from theano_wrapper.trainers.data import check_labels, find_classes, model_targets
@@ -40,6 +41,7 @@ class Trainer(BaseTrainer):
     imp_thresh: float
     verbose: int | None
     _state: State
+    _state_of: str | None = None
 
     def _batch_size(self, n_samples: int) -> int | None:
         """Return the rows in a batch, or None for all of them."""
@@ -106,14 +108,20 @@ class Trainer(BaseTrainer):
             check_count("max_iter", self.max_iter),
             Patience(self.patience, self.p_inc, self.imp_thresh) if validated else Plateau(),
             "loss" if validated else "train",
-            self.backend,
+            check_choice("backend", self.backend, BACKENDS),
         )
 
     def _start(self, X: Any) -> Any:
         """Begin afresh: note X's columns, and convert it unless a preprocessor must see it raw."""
-        vars(self).pop("_view_cache", None)
+        self.__dict__.pop("_view_cache", None)
+        if isinstance(self.clf, Layer):
+            self.clf.check_shapes()
         if self.preprocessor is None:
             return check_features(self, X, self._view.X.dtype, reset=True)
+        if not all(hasattr(self.preprocessor, method) for method in ("fit", "transform")):
+            raise TypeError(
+                f"preprocessor must be a scikit-learn transformer, got {self.preprocessor!r}."
+            )
         (X,) = indexable(X if hasattr(X, "shape") else np.asarray(X))
         return validate_data(self, X, skip_check_array=True)
 
@@ -122,6 +130,9 @@ class Trainer(BaseTrainer):
         shuffled = rows[random.permutation(len(rows))]
         train, valid = hold_out(shuffled, int(TRAINING_SHARE * len(rows)), labels)
         if not len(train) or not len(valid):
+            if len(rows) > 1 and labels is not None:
+                # Real-valued targets look like many classes of one row each.
+                find_classes(labels, None)
             raise ValueError(
                 f"Too few rows to hold some out for validation: n_samples={len(rows)}. "
                 "Give more rows, or pass X_val and y_val."
@@ -139,16 +150,14 @@ class Trainer(BaseTrainer):
             self.preprocessor_ = clone(self.preprocessor)
             self.preprocessor_.fit(_safe_indexing(X, order), targets)
             X = self._features(X, finite=True)
-        n_in = getattr(view.model, "n_in", None)
-        if view.model.X is view.X and n_in not in (None, X.shape[1]):
-            raise ValueError(f"X has {X.shape[1]} features, but the model has n_in={n_in}.")
+        view.check_width(X.shape[1])
         if view.kind == "classifier":
-            labels = check_labels(X, y) if classes is None else np.asarray(classes).reshape(-1)
+            labels = check_labels(X, y) if classes is None else classes
             n_out = view.n_classes(X.shape[1])
             self.classes_ = find_classes(labels, n_out)
             self._spare_outputs = n_out is not None and n_out > len(self.classes_)
         else:
-            vars(self).pop("classes_", None)
+            self.__dict__.pop("classes_", None)
         return X
 
     def _rows(
@@ -169,10 +178,12 @@ class Trainer(BaseTrainer):
         params = [param.get_value(borrow=True) for param in view.params]
         if isinstance(view.model, LinearModel) and view.model.n_in is None:
             X, y = train.arrays[:2]
-            n_in = X.shape[1] if view.model.X is view.X else view.width("X", X.shape[1])
-            params = view.model.zeros(n_in, y.shape[1] if y.ndim == 2 else len(self.classes_))
+            n_in = X.shape[1] if view.model.X is view.X else view.width(view.model.X, X.shape[1])
+            zeros = view.model.zeros(n_in, y.shape[1] if y.ndim == 2 else len(self.classes_))
+            sized = dict(zip((view.model.W, view.model.b), zeros, strict=True))
+            params = [sized.get(p, value) for p, value in zip(view.params, params, strict=True)]
         layouts = [Layout.of_rows(array) for array in train.arrays]
-        objective = view.objective(self.reg, weighted)
+        objective = self._objective(weighted)
         shuffler = state["shuffler"] if state else new_shuffler(random)
         return Session(objective, recipe, params, layouts, shuffler, state)
 
@@ -186,6 +197,11 @@ class Trainer(BaseTrainer):
         if self.verbose and session.recipe.monitor != "train":
             return fit_with_progress(session, source, epochs, int(self.verbose))
         return loop.fit(session, source, epochs)
+
+    def _state_kind(self) -> str:
+        """Name what gives a solver's state its meaning. Another solver must not inherit it."""
+        solver = self._solver()
+        return f"{solver.name} {solver.schedule} {solver.average is not None}"
 
     def _keep(self, session: Session, outcome: loop.Outcome, resumed: bool) -> Self:
         """Store a fit's results in the model and in self, then raise whatever cut it short."""
@@ -203,6 +219,7 @@ class Trainer(BaseTrainer):
         if outcome.valid_loss or np.isnan(self.history_["val_loss"][:1]).all():
             self.best_loss_ = session["best"]
         self.backend_, self._state = session.backend, outcome.state
+        self._shapes, self._state_of = self._view.shapes(), self._state_kind()
         if outcome.error is not None:
             raise outcome.error
         return self

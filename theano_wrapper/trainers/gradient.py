@@ -170,6 +170,13 @@ class SGDTrainer(EpochTrainer):
         resumed = self.__sklearn_is_fitted__()
         with all_or_nothing(self):
             recipe = self._recipe(validated=False)
+            if classes is not None:
+                if self._view.kind != "classifier":
+                    raise ValueError(f"classes was given, but {self._view.name} is no classifier.")
+                classes = np.atleast_1d(classes)
+                classes = check_labels(classes, classes, "classes")
+            if resumed:
+                self._fitted_view()
             X = self._features(X, finite=True) if resumed else self._start(X)
             weights = check_weights(X, sample_weight, np.float64)
             order = weighted_rows([X], weights).order
@@ -178,7 +185,7 @@ class SGDTrainer(EpochTrainer):
             elif classes is not None and not np.isin(classes, self.classes_).all():
                 raise ValueError(f"classes={classes!r} differs from the earlier {self.classes_!r}.")
             train = self._rows(X, y, weights, order)
-            state = self._state if resumed else {}
+            state = self._state if resumed and self._state_of in (None, self._state_kind()) else {}
             random = None if state else check_random(self.random)
             session = self._session(recipe, train, weights is not None, random, state)
             outcome = self._run(session, self._source(train, None, len(order)), 1)

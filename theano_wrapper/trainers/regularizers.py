@@ -31,16 +31,22 @@ class L1L2:
         check_number("l2_reg", self.l2_reg)
 
     def __call__(self, clf: Any) -> Tensor:
-        weights = getattr(clf, "weights", None) or [p for p in clf.params if p.ndim > 1]
+        if not isinstance(getattr(clf, "cost", None), Tensor) or not hasattr(clf, "params"):
+            raise TypeError(
+                f"l1_l2_reg needs a model with a symbolic cost and params, got {clf!r}."
+            )
+        # A model whose weights are vectors has only scalars for biases.
+        rank = min(2, max([1, *(p.ndim for p in clf.params)]))
+        weights = getattr(clf, "weights", None) or [p for p in clf.params if p.ndim >= rank]
         if not weights:
             raise ValueError(
-                f"{type(clf).__name__} has no matrix among its params. "
+                f"{type(clf).__name__} has only scalars among its params. "
                 "List the parameters to penalise in an attribute named weights."
             )
         # Shared, not constant, so that a search over the strengths compiles once.
         strengths = [pytensor.shared(np.array(v, clf.cost.dtype), k) for k, v in vars(self).items()]
         cost = clf.cost + strengths[0] * l1(weights) + strengths[1] * l2(weights)
-        cost.tag.regularizer = self
+        cost.name, cost.tag.regularizer = repr(self), self
         return cost
 
 
