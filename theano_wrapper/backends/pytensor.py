@@ -7,16 +7,27 @@ from typing import Any
 
 import numpy as np
 import pytensor
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.tensor.random.op import RandomVariable
 from scipy import sparse
 
 from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, check_shapes
 from theano_wrapper.backends.cancellation import raise_if_cancelled
 from theano_wrapper.backends.shuffling import shuffle
 from theano_wrapper.errors import NonFiniteError
-from theano_wrapper.graph.structure import replace
+from theano_wrapper.graph.structure import replace, walk
 
 # Validation rows are gathered, and made dense, in slices of about this many values.
 _SLICE_VALUES = 2**22
+
+
+def _next_generators(outputs: Sequence[Any]) -> dict[Any, Any]:
+    """Map each shared random generator to its state after the draws in ``outputs``."""
+    origins = {}
+    for node in dict.fromkeys(variable.owner for variable in walk(outputs)):
+        if node is not None and isinstance(node.op, RandomVariable):
+            origins[node.outputs[0]] = origins.get(node.inputs[0], node.inputs[0])
+    return {rng: state for state, rng in origins.items() if isinstance(rng, SharedVariable)}
 
 
 class PyTensorFunction(Function):
@@ -28,7 +39,11 @@ class PyTensorFunction(Function):
         stand_ins = {variable: variable.type(variable.name) for variable in graph.inputs}
         results = replace([*graph.outputs, *graph.updates.values()], stand_ins)
         self._function = pytensor.function(
-            list(stand_ins.values()), results, on_unused_input="ignore", allow_input_downcast=True
+            list(stand_ins.values()),
+            results,
+            updates=_next_generators(results),
+            on_unused_input="ignore",
+            allow_input_downcast=True,
         )
         self._layouts = [(variable.name, layout) for variable, layout in graph.inputs.items()]
         self._updated = [list(graph.inputs).index(variable) for variable in graph.updates]

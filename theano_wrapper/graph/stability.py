@@ -4,14 +4,24 @@ import threading
 from collections.abc import Sequence
 
 import pytensor
+import pytensor.sparse  # pytensor.grad imports this on first use, in the middle of a fit
+import pytensor.tensor as pt
 from pytensor.compile.mode import optdb
 from pytensor.compile.ops import ViewOp
+from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.tensor.elemwise import Elemwise
 
-from theano_wrapper.graph.structure import Tensor, free_inputs, replace, shared_tensors, walk
+from theano_wrapper.graph.structure import (
+    Tensor,
+    free_inputs,
+    replace,
+    shared_tensors,
+    substitute,
+    walk,
+)
 
 _SATURATING = {"Exp", "Sigmoid", "Softmax", "Erfc"}
 _REWRITES = RewriteDatabaseQuery(
@@ -47,11 +57,38 @@ def _at_risk(outputs: Sequence[Tensor]) -> bool:
     return False
 
 
+def _shift_log_sums(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Rewrite ``log(sum(exp(z)))``. The form that PyTensor 3.0 gives it has NaN gradients."""
+
+    def is_chain(variable: Variable) -> bool:
+        for name in ("Log", "Sum", "Exp"):
+            if not variable.owner or op_name(variable) != name or hasattr(variable.tag, "stable"):
+                return False
+            variable = variable.owner.inputs[0]
+        return True
+
+    def shifted(log: Tensor) -> Tensor:
+        total = log.owner.inputs[0].owner
+        z, axis = total.inputs[0].owner.inputs[0], total.op.axis
+        top = disconnected_grad(z.max(axis=axis, keepdims=True))
+        return pt.log(mark_stable(pt.exp(z - top)).sum(axis=axis)) + top.squeeze(axis)
+
+    return substitute(outputs, {v: shifted for v in walk(outputs) if is_chain(v)})
+
+
+def differentiate(cost: Tensor, params: Sequence[Tensor]) -> list[Tensor]:
+    """Differentiate ``cost``. PyTensor alone sends float64 zeros back through comparisons."""
+    tests = [v for v in walk([cost]) if v.owner and getattr(v.type, "dtype", None) == "bool"]
+    (cost,) = substitute([cost], dict.fromkeys(tests, disconnected_grad))
+    return pytensor.grad(cost, list(params), disconnected_inputs="ignore")
+
+
 def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Return ``outputs`` with forms such as ``log(softmax(z))`` replaced by stable ones.
 
     PyTensor's rewrites are slow, so graphs with nothing at risk come back as they are.
     """
+    outputs = _shift_log_sums(outputs)
     if not _at_risk(outputs):
         return list(outputs)
     # The rewrites would drop disconnected_grad and its kin, so those are set aside as leaves.

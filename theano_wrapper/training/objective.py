@@ -4,10 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import pytensor
-
 from theano_wrapper.graph.dropout import Dropout, with_dropout
-from theano_wrapper.graph.stability import stabilise
+from theano_wrapper.graph.stability import differentiate, stabilise
 from theano_wrapper.graph.structure import Tensor, fingerprint, free_inputs, shared_tensors
 from theano_wrapper.graph.updates import Settings, State, Update, clip_by_norm
 from theano_wrapper.training.settings import Solver
@@ -78,7 +76,7 @@ class Objective:
         """Return the training loss to record and each parameter's gradient, with dropout on."""
         graphs = [self.cost, self.cost if self.report is None else self.report]
         cost, report = stabilise(with_dropout(graphs, self.dropout, seed, step))
-        return report, pytensor.grad(cost, list(self.params), disconnected_inputs="ignore")
+        return report, differentiate(cost, self.params)
 
 
 def descend(
