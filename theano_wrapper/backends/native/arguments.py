@@ -51,7 +51,7 @@ def _plain(array: Any, dtype: str) -> np.ndarray:
 
 
 def _csr_parts(matrix: Any, dtype: str) -> list[np.ndarray]:
-    matrix = matrix.tocsr() if sparse.issparse(matrix) else sparse.csr_array(matrix)
+    matrix = matrix.tocsr() if sparse.issparse(matrix) else sparse.csr_array(_plain(matrix, dtype))
     data, columns, starts = matrix.data, matrix.indices, _plain(matrix.indptr, "int64")
     if not (
         data.ndim == columns.ndim == 1

@@ -195,9 +195,14 @@ class Cell:
 
 
 class Module:
-    """Functions to compile together."""
+    """Functions to compile together, which may call those of a ``library``.
 
-    def __init__(self) -> None:
+    Without ``optimise``, LLVM is four times as quick. That suits code with no inner loops.
+    """
+
+    def __init__(self, optimise: bool = True, library: "Module | None" = None) -> None:
+        self.optimise, self.library = optimise, library
+        self._prefix = "kernel" if optimise else "glue"
         self.declarations: dict[str, str] = {}
         self._names: dict[str, str] = {}
 
@@ -205,7 +210,10 @@ class Module:
         """Add a finished function, unless an identical one is here, and return its name."""
         signature = ", ".join(map(str, code.parameters))
         text = f"({signature}) #0 {{\nb0:\n" + "\n".join(code.lines) + "\nret i64 0\n}"
-        return self._names.setdefault(text, name or f"kernel{len(self._names)}")
+        return self._names.setdefault(text, name or f"{self._prefix}{len(self._names)}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names.values())
 
     def __str__(self) -> str:
         functions = [f"define i64 @{name}{text}" for text, name in self._names.items()]
@@ -249,7 +257,7 @@ class Code:
         """Return the mask of the first ``count`` lanes."""
         if isinstance(count, int):
             return self.vector([int(i < count) for i in range(lanes)], "bool")
-        return self.vector(range(lanes), "int32") < count.to("int32").splat(lanes)
+        return self.vector(range(lanes), "int32") < count.at_most(lanes).to("int32").splat(lanes)
 
     def emit(self, text: str, dtype: str, lanes: int = 1) -> Value:
         self._count += 1

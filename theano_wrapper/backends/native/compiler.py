@@ -54,5 +54,5 @@ def write_stages(
     plans: list[Plan], target: jit.Target, indexed: bool
 ) -> tuple[Module, list[Stage]]:
     """Return one module with a stage function for each plan."""
-    module = Module()
+    module = Module(optimise=False, library=Module())
     return module, [StageWriter(module, plan, target, indexed).stage for plan in plans]

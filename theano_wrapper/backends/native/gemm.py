@@ -147,6 +147,10 @@ def gemm_module(target: Target, dtype: str) -> Module:
 
 
 @cache
-def gemm_machine(target: Target, dtype: str) -> Machine:
-    """Return the compiled product, which lives as long as the process."""
+def _machine(target: Target, dtype: str) -> Machine:
     return Machine(gemm_module(target, dtype), target)
+
+
+def gemm_address(target: Target, dtype: str) -> int:
+    """Return the address of the compiled product, which lives as long as the process."""
+    return _machine(target, dtype).address("gemm")

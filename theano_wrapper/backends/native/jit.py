@@ -36,9 +36,9 @@ class Target:
     def registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
-    def machine(self) -> llvm.TargetMachine:
+    def machine(self, optimise: bool = True) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, self.features, opt=1, jit=True)
+        return target.create_target_machine(self.cpu, self.features, opt=int(optimise), jit=True)
 
 
 @cache
@@ -51,15 +51,19 @@ def host() -> Target:
 
 
 class Machine:
-    """A compiled module. Its code is freed with it."""
+    """A compiled module, and the library that it calls. The code is freed with it."""
 
     def __init__(self, module: Module, target: Target) -> None:
+        self._library = Machine(module.library, target) if module.library else None
         with compile_lock:
             # A context and a target machine die with their engine, so neither is shared.
             parsed = llvm.parse_assembly(str(module), llvm.create_context())
             # Code generation aborts the process on bad IR, where this raises.
             parsed.verify()
-            self._engine = llvm.create_mcjit_compiler(parsed, target.machine())
+            self._engine = llvm.create_mcjit_compiler(parsed, target.machine(module.optimise))
+            for name in filter(module.declarations.__contains__, module.library or ()):
+                address = self._library.address(name) if self._library else 0
+                self._engine.add_global_mapping(parsed.get_function(name), address)
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:

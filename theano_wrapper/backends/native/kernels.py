@@ -12,7 +12,7 @@ from theano_wrapper.backends.native.assembler import Code, Module, Value
 from theano_wrapper.backends.native.ir import NOT_FINITE, ROWS, SCALAR, Node, Shape
 from theano_wrapper.backends.native.jit import Target
 from theano_wrapper.backends.native.mathematics import FUNCTIONS
-from theano_wrapper.backends.native.plan import NARROW, Plan, Task, View, dense_strides
+from theano_wrapper.backends.native.plan import COSTLY, NARROW, Plan, Task, View, dense_strides
 
 # How far ahead, in bytes and at most in rows, the gathering of shuffled rows asks for memory.
 _PREFETCH_BYTES, _PREFETCH_ROWS = 4096, 16
@@ -39,10 +39,14 @@ class Kernel:
     def __init__(
         self, module: Module, plan: Plan, task: Task, target: Target, indexed: bool
     ) -> None:
-        self.code, self.plan, self.task = Code(module), plan, task
+        scalar = (
+            all(x.shape == SCALAR for x in (task.node, *task.reads)) and task.node.op != "reduce"
+        )
+        home = module if scalar or module.library is None else module.library
+        self.code, self.plan, self.task = Code(home), plan, task
         self.target, self.indexed = target, indexed
         self.needs: dict[Any, Value] = {}
-        self.extent, self.lanes = 1, 1
+        self.extent, self.lanes, self.long = 1, 1, False
         node = task.node
         if task.copy or node.op in ("map", "const", "count", "iota"):
             self._map(task.nodes, task.targets, fresh=None if task.copy else node)
@@ -50,7 +54,7 @@ class Kernel:
             self._map([node], task.targets, source=plan.view_through(node))
         else:
             getattr(self, f"_{node.op}")(node, task.targets[0])
-        self.name = module.add(self.code)
+        self.name = "@" * (home is module) + home.add(self.code)
 
     def need(self, what: Any, dtype: str = "int64") -> Value:
         if what not in self.needs:
@@ -84,6 +88,11 @@ class Kernel:
     def _vectors(self, start: Any, stop: Any) -> Iterator[tuple[Any, Value | None]]:
         """Yield a position and a mask twice: inside the loop of whole vectors, and for the rest."""
         code, lanes = self.code, self.lanes
+        if lanes > 1 and self.target.has("avx512f") and (self.long or isinstance(stop, Value)):
+            # Masks cost next to nothing here, and one copy of the body compiles in half the time.
+            with code.loop(start, stop, lanes) as position:
+                yield position, code.first_lanes(stop - position, lanes)
+            return
         whole = stop if lanes == 1 else stop - ((stop - start) & (lanes - 1))
         if (start < whole) is not False:
             with code.loop(start, whole, lanes) as position:
@@ -119,6 +128,7 @@ class Kernel:
                     self.loads[node] = plan.view(node)
         self.steps = sorted(seen, key=lambda node: node.number)
         self.varies = {node: node.varies for node in self.steps}
+        self.long = any(x.op == "map" and x.attr[0] in COSTLY for x in seen - set(self.loads))
         by_column = shape[1] == 1 or (shape[0] == ROWS and shape[1] < NARROW)
         axis, views = int(not by_column), [*self.loads.values(), *outputs]
         self._vectorise(axis, shape[axis], views, [node.dtype for node in self.steps])

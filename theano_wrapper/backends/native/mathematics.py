@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy import special
 
 from theano_wrapper.backends.native.assembler import Value
@@ -130,8 +131,11 @@ def _log_erfcx_fit(dtype: str) -> tuple[float, list[float]]:
     def curve(t: np.ndarray) -> np.ndarray:
         return np.log(special.erfcx(1 + (t + 1) * (end - 1) / 2))
 
-    fit = np.polynomial.chebyshev.chebinterpolate(curve, _FORMATS[dtype].erfc_terms)
-    return end, np.polynomial.chebyshev.cheb2poly(fit).tolist()
+    t = chebyshev.chebpts1(200)
+    fit = chebyshev.chebfit(t, curve(t), _FORMATS[dtype].erfc_terms)
+    # Fitting the residual as well removes the solver's own rounding error.
+    fit += chebyshev.chebfit(t, curve(t) - chebyshev.chebval(t, fit), len(fit) - 1)
+    return end, chebyshev.cheb2poly(fit).tolist()
 
 
 def erf(x: Value) -> Value:

@@ -15,7 +15,7 @@ import numpy as np
 
 from theano_wrapper.backends.native.assembler import Code, Module, Value
 from theano_wrapper.backends.native.jit import Machine, Target
-from theano_wrapper.backends.shuffling import WORDS
+from theano_wrapper.backends.native.shuffle import shuffle_module
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
@@ -127,8 +127,8 @@ def _c_function(library: Any, name: str) -> int:
 
 class _Runtime:
     def __init__(self, target: Target) -> None:
-        self.target, self.module = target, Module()
-        for write in (self._bind, self._barrier, self._tick, self._shuffle):
+        self.target, self.module = target, Module(optimise=False, library=shuffle_module())
+        for write in (self._bind, self._barrier, self._tick):
             write()
         for write in (self._apply, self._train, self._launch, self._call, self._loop):
             write()
@@ -224,41 +224,6 @@ class _Runtime:
                     team.publish(_ABORT, 1)
             code.leave_if(team.watch(_ABORT).ne(0))
 
-    def _shuffle(self) -> None:
-        """Fisher-Yates, drawing from a Mersenne Twister just as NumPy's ``RandomState`` does."""
-        with self._function("shuffle", "ptr", "int64", "ptr") as (address, count, state):
-            code, order = self.code, _Record(address)
-            code.leave_if(count < 2, 0)
-            top = code.cell(count - 1)
-            used = code.cell(state.at(WORDS, "uint32").load("uint32").to("int64"))
-            with code.repeat() as again:
-                with code.when(used.value >= WORDS):
-                    with code.loop(0, WORDS) as i:
-                        places = [(i + d >= WORDS).where(i + (d - WORDS), i + d) for d in (1, 397)]
-                        this, after, far = (
-                            state.at(p, "uint32").load("uint32") for p in (i, *places)
-                        )
-                        mixed = (this & 0x80000000) | (after & 0x7FFFFFFF)
-                        state.at(i, "uint32").store(
-                            far ^ (mixed >> 1) ^ (-(mixed & 1) & 0x9908B0DF)
-                        )
-                    used.value = code.const(0)
-                draw = state.at(used.value, "uint32").load("uint32")
-                used.value += 1
-                draw ^= draw >> 11
-                draw ^= (draw << 7) & 0x9D2C5680
-                draw ^= (draw << 15) & 0xEFC60000
-                draw ^= draw >> 18
-                i = top.value
-                zeros = code.call("llvm.ctlz.i64", [i, code.const(1, "bool")], "int64")
-                j = draw.to("int64") & (code.const(-1, "uint64") >> zeros)
-                # A draw that is too large swaps nothing, which is cheaper than a branch.
-                accepted, j = j <= i, j.at_most(i)
-                order[i], order[j] = order[j], order[i]
-                top.value = i - accepted.to("int64")
-                again(top.value > 0)
-            state.at(WORDS, "uint32").store(used.value.to("uint32"))
-
     def _join_team(self, member: _Record) -> _Record:
         """Wait until it is known how many threads could be started, and return the job."""
         team = _Record(member.pointer(Member.TEAM))
@@ -306,7 +271,7 @@ class _Runtime:
                 order, rows, batch = job.pointer(Job.ORDER), job[Job.ROWS], job[Job.BATCH]
                 with code.when(job[Job.SHUFFLER].ne(0)):
                     with code.when(leader):
-                        self._own("shuffle", order, rows, job.pointer(Job.SHUFFLER))
+                        code.call("shuffle", [order, rows, job.pointer(Job.SHUFFLER)], "int64")
                     with code.when(shared):
                         code.leave_if(self._own("barrier", address).ne(0))
                 with code.loop(0, rows, batch) as start:

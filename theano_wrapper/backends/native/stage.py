@@ -7,7 +7,7 @@ import numpy as np
 
 from theano_wrapper.backends.native import runtime
 from theano_wrapper.backends.native.assembler import Code, Module, Value
-from theano_wrapper.backends.native.gemm import gemm_machine
+from theano_wrapper.backends.native.gemm import gemm_address
 from theano_wrapper.backends.native.ir import ROWS, Node
 from theano_wrapper.backends.native.jit import Target
 from theano_wrapper.backends.native.kernels import Kernel
@@ -178,7 +178,7 @@ class StageWriter:
             low, high = self._part(kernel.extent, solo)
             values = {**self.values, "low": low, "high": high}
             args = [self._pointer(*x) if isinstance(x, tuple) else values[x] for x in kernel.needs]
-            self.code.call(f"@{kernel.name}", args, "int64")
+            self.code.call(kernel.name, args, "int64")
 
     def _part(self, extent: int, solo: bool, grain: int = 16) -> tuple[Any, Any]:
         if extent == ROWS:
@@ -204,5 +204,5 @@ class StageWriter:
 
         inner = [self.values["block_rows"], self.values["start"]] if k == ROWS else [k, 0]
         operands = [corner(a, top, 0), *a.strides, corner(b, 0, left), *b.strides]
-        gemm = gemm_machine(self.target, node.dtype).address("gemm")
+        gemm = gemm_address(self.target, node.dtype)
         self.code.call(gemm, [corner(c, top, left), c.strides[0], *operands, m, n, *inner], "int64")
