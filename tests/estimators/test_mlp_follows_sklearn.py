@@ -1,5 +1,6 @@
 """With the same seed, a fit is scikit-learn's own."""
 
+import copy
 import inspect
 
 import numpy as np
@@ -136,6 +137,14 @@ def test_partial_fit_from_the_start(kind):
         for start in range(0, 70, 14):
             model.partial_fit(X[start : start + 14], y[start : start + 14], **classes)
     assert_same_fit(*models, X)
+
+
+def test_a_model_fitted_by_sklearn_can_be_copied_in():
+    X, y = problem("multiclass")
+    ours, reference = mlp("multiclass", warm_start=True), theirs("multiclass", warm_start=True)
+    fitted = copy.deepcopy(vars(reference.fit(X, y)))
+    vars(ours).update({name: value for name, value in fitted.items() if name.endswith("_")})
+    assert_same_fit(ours.fit(X, y), reference.fit(X, y), X)
 
 
 def test_sparse_input_and_sparse_labels():

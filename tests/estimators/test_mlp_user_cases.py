@@ -1,14 +1,13 @@
 """Data as people hold it, mistakes that they make, and what they do with a fitted model."""
 
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning, NotFittedError
@@ -41,6 +40,14 @@ def test_any_labels_with_every_option(names):
     assert_array_equal(models[0].predict(X), names[models[1].predict(X)], strict=True)
     models[0].fit(X, names[y], X_val=X, y_val=names[y])
     mlp(kind).partial_fit(X, names[y], classes=names[::-1])
+
+
+@pytest.mark.parametrize(("held", "kind"), [("Int64", "i"), ("boolean", "b"), (object, "i")])
+def test_labels_in_a_series_keep_their_type(held, kind):
+    X, y = problem("binary")
+    model = mlp("binary").fit(X, pd.Series(y).astype(held))
+    assert model.predict(X).dtype.kind == kind
+    assert_same_weights(model, mlp("binary").fit(X, y))
 
 
 def read_only(X):
@@ -161,6 +168,7 @@ GAPS = np.where(X > 2, np.nan, X)
         ({}, {"y": Y[:9]}, "70 rows, but y has 9"),
         ({}, {"y": X[:, 0]}, "continuous"),
         ({}, {"y": np.array(["a", None] * 35)}, "missing"),
+        ({}, {"y": pd.Series(["a", None] * 35, dtype="string")}, "missing"),
         ({}, {"y": np.c_[Y, Y]}, "0 and 1"),
         ({}, {"sample_weight": Y * 0}, "all zero"),
         ({}, {"sample_weight": Y - 1.0}, "Negative"),
@@ -244,17 +252,19 @@ def test_partial_fit_on_rows_that_lack_a_class():
     assert len(model.loss_curve_) == 2
 
 
+@pytest.fixture(scope="module")
+def workers():
+    """Let tests share loky's processes, and end those afterwards."""
+    yield
+    get_reusable_executor(reuse=True).shutdown()
+
+
+@pytest.mark.usefixtures("workers")
 def test_a_pickle_carries_on_exactly_in_a_new_process():
     model = mlp("multiclass", random_state=None, dropout=0.3, batch_size=16).fit(X, Y)
-    script = (
-        "import pickle, sys; model, X, y = pickle.load(sys.stdin.buffer);"
-        "pickle.dump(model.partial_fit(X, y), sys.stdout.buffer)"
-    )
-    sent = pickle.dumps((model, X, Y))
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=sent, capture_output=True, check=True
-    )
-    assert_same_weights(pickle.loads(done.stdout), model.partial_fit(X, Y))
+    (travelled,) = joblib.Parallel(2, "loky")([joblib.delayed(model.partial_fit)(X, Y)])
+    assert len(model.loss_curve_) == 5
+    assert_same_weights(travelled, model.partial_fit(X, Y))
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
@@ -307,6 +317,7 @@ def test_early_stopping_does_not_copy_X():
     assert peak_bytes(lambda: model.fit(X, y)) < X.nbytes / 4
 
 
+@pytest.mark.usefixtures("workers")
 def test_a_grid_compiles_once_and_runs_in_parallel(monkeypatch):
     compiled, compile_loop = [], backends.loop
     monkeypatch.setattr(backends, "loop", lambda *a: compiled.append(a) or compile_loop(*a))

@@ -1,7 +1,8 @@
 """How an MLP estimator sets up a fit: a plan, a session, and what it keeps of the outcome."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,9 +54,10 @@ class TrainableMLP(RowReader):
     warm_start: bool
     early_stopping: bool
     t_: int
-    _state: State
-    # The solver and the monitor that `_state` belongs to.
-    _state_of: list[str]
+    # The last fit's checkpoint, with the solver and the monitor that it belongs to. The defaults
+    # serve a model whose public attributes were copied in from elsewhere.
+    _state: Mapping[str, np.ndarray] = MappingProxyType({})
+    _state_of: Sequence[str] = ("", "")
 
     def _keep_settings(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
@@ -185,6 +187,8 @@ class TrainableMLP(RowReader):
         state, (solver, monitor) = self._state, self._state_of
         if state and incremental and solver == self.solver:
             carried = dict(state)
+            if recipe.solver.schedule == "constant":
+                del carried["factor"]
         else:
             carried = {"seen": np.array(self.t_)}
             carried.update({name: state[name] for name in ("best", "counter") if name in state})

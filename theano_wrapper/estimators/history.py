@@ -27,7 +27,7 @@ class History:
 
     def __init__(self, mlp: Any, n_rows: int) -> None:
         self.mlp, self.n_rows, self.recorded = mlp, n_rows, 0
-        self._factor = float(getattr(mlp, "_state", {}).get("factor", 1.0))
+        self._factor = float(mlp._state.get("factor", 1.0))
 
     def begin(self, resumed: bool, validated: bool) -> None:
         """Start the curves. Those carried on are copied, so that a failed fit can be undone."""

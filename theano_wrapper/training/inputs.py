@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -63,10 +64,25 @@ def check_length(X: Any, values: Any, name: str) -> None:
         )
 
 
+def _plain_labels(y: Any, name: str) -> Any:
+    """Keep nullable or boxed integers and booleans, which scikit-learn makes floats or refuses."""
+    labels = np.asarray(y)
+    if labels.dtype == object:
+        types = set(map(type, labels.flat))
+        if any(issubclass(kind, Integral | np.bool_) for kind in types):
+            labels = np.array(labels.tolist())
+        if not all(issubclass(kind, str | Real | np.bool_) for kind in types):
+            names = sorted(kind.__name__ for kind in types)
+            raise ValueError(f"{name} must hold text or numbers, with none missing, got {names}.")
+    return labels if labels.dtype.kind in "iub" else y
+
+
 def check_targets(X: Any, y: Any, dtype: Any, name: str = "y") -> np.ndarray:
     """Return ``y`` as a finite array of one or two axes. A ``dtype`` of None keeps labels as is."""
     if y is None:
         raise ValueError(f"This model requires {name} to be passed, but the target y is None.")
+    if dtype is None and not sparse.issparse(y):
+        y = _plain_labels(y, name)
     if not _is_ready(y, dtype) or y.ndim not in (1, 2):
         y = check_array(y, ensure_2d=False, dtype=dtype, order="C", input_name=name)
     check_length(X, y, name)
