@@ -21,8 +21,9 @@ from theano_wrapper.training.settings import Recipe
 STALLED, SURGED, NOT_FINITE = 1, 2, 4
 RECORD_WIDTH = 4
 
-# A training loss this many times the loss at the start counts as divergence.
-SURGE = 1e6
+# A training loss counts as divergence above this many times the loss at the start, or above that
+# many times SURGE if the start is lower. Unscaled data often jumps by less, and then recovers.
+SURGE = 1e3
 
 # The sums that an epoch gathers. They add up across parts of the data.
 TOTALS = ("train_loss", "train_rows", "valid_loss", "valid_score", "valid_weight")
@@ -109,7 +110,7 @@ class _Epoch:
             now["step"]: step,
             now["train_loss"]: now["train_loss"] + loss.astype("float64") * rows,
             now["train_rows"]: now["train_rows"] + rows,
-            start: pt.switch(start > 0, start, pt.maximum(pt.abs(loss), 1)),
+            start: pt.switch(start > 0, start, pt.maximum(pt.abs(loss), SURGE)),
         }
 
     def validate(self) -> dict[Tensor, Tensor]:

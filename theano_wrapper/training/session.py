@@ -58,7 +58,7 @@ class Session:
         if constants is None:
             constants = [constant.get_value(borrow=True) for constant in objective.constants]
         self.constants = [
-            np.asarray(value, constant.dtype, order="C")
+            np.require(value, constant.dtype, ["C", "A", "E"]).view(constant.dtype)
             for value, constant in zip(constants, objective.constants, strict=True)
         ]
         shapes = [array.shape for array in (*self.start, *self.constants)]
