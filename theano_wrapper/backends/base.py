@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from theano_wrapper.errors import ShapeError
+from theano_wrapper.errors import NonFiniteError, ShapeError
 from theano_wrapper.graph.structure import Tensor
 
 Updates = Mapping[Tensor, Tensor]
@@ -120,7 +120,9 @@ class Loop(ABC):
         """
 
 
-def check_shapes(named: Sequence[tuple[str | None, Layout]], arrays: Sequence[Any]) -> None:
+def check_arguments(
+    named: Sequence[tuple[str | None, Layout]], arrays: Sequence[Any], finite: bool = False
+) -> None:
     """Raise a ``ShapeError`` unless each array has its named layout, and row counts agree."""
     rows = None
     for (name, layout), array in zip(named, arrays, strict=True):
@@ -130,3 +132,5 @@ def check_shapes(named: Sequence[tuple[str | None, Layout]], arrays: Sequence[An
         expected = (rows, *layout.shape[1:]) if layout.has_rows else layout.shape
         if shape != expected:
             raise ShapeError(f"{name or 'An array'} must have shape {expected}, got {shape}.")
+        if finite and layout.has_rows and not np.isfinite(array).all():
+            raise NonFiniteError(f"Input {name} contains NaN or infinity.")

@@ -11,10 +11,9 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.random.op import RandomVariable
 from scipy import sparse
 
-from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, check_shapes
+from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, check_arguments
 from theano_wrapper.backends.cancellation import raise_if_cancelled
 from theano_wrapper.backends.shuffling import shuffle
-from theano_wrapper.errors import NonFiniteError
 from theano_wrapper.graph.structure import replace, walk
 
 # Validation rows are gathered, and made dense, in slices of about this many values.
@@ -52,11 +51,8 @@ class PyTensorFunction(Function):
         self._locks: dict[int, threading.Lock] = {}
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        check_shapes(self._layouts, arrays)
         dense = [array.toarray() if sparse.issparse(array) else array for array in arrays]
-        for (name, layout), array in zip(self._layouts, dense, strict=True):
-            if self._finite and layout.has_rows and not np.isfinite(array).all():
-                raise NonFiniteError(f"Input {name} contains NaN or infinity.")
+        check_arguments(self._layouts, dense, self._finite)
         with self._locks.setdefault(os.getpid(), threading.Lock()), np.errstate(all="ignore"):
             results = [np.asarray(result) for result in self._function(*dense)]
         for position, value in zip(self._updated, results[self._n_outputs :], strict=True):

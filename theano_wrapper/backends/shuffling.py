@@ -3,11 +3,22 @@
 Every back end turns it into the permutations that ``numpy.random.RandomState.shuffle`` gives.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
 
 WORDS = 624
+
+
+class _Local(threading.local):
+    """A generator for each thread to reuse, since seeding one takes longer than most shuffles."""
+
+    def __init__(self) -> None:
+        self.random = np.random.RandomState(0)
+
+
+_local = _Local()
 
 
 def new_shuffler(random: np.random.RandomState | np.random.Generator) -> np.ndarray:
@@ -20,7 +31,7 @@ def new_shuffler(random: np.random.RandomState | np.random.Generator) -> np.ndar
 
 def shuffle(order: np.ndarray, shuffler: np.ndarray) -> None:
     """Shuffle ``order`` in place, and advance ``shuffler``."""
-    random = np.random.RandomState(0)
+    random = _local.random
     random.set_state(("MT19937", shuffler[:WORDS], int(shuffler[WORDS])))
     random.shuffle(order)
     shuffler[:] = new_shuffler(random)

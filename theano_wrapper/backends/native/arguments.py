@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from theano_wrapper.backends.base import Layout, check_shapes
+from theano_wrapper.backends.base import Layout, check_arguments
 from theano_wrapper.backends.native.runtime import ANY_LENGTH, SAME_ROWS
 from theano_wrapper.graph.structure import Tensor
 
@@ -68,7 +68,7 @@ def conform(
     arguments: Sequence[Argument], arrays: Sequence[Any]
 ) -> tuple[tuple[np.ndarray, ...], list[tuple[np.ndarray, np.ndarray]]]:
     """Return arrays that the runtime accepts, and each written one paired with its stand-in."""
-    check_shapes([(argument.name, argument.layout) for argument in arguments], arrays)
+    check_arguments([(argument.name, argument.layout) for argument in arguments], arrays)
     plain, stand_ins = [], []
     for (name, dtype, layout, written), array in zip(arguments, arrays, strict=True):
         if written and not (isinstance(array, np.ndarray) and array.flags.writeable):

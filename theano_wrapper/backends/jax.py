@@ -1,0 +1,182 @@
+"""The back end for accelerators: each op goes through PyTensor's JAX linker, under ``jax.jit``."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor.shape import Shape
+from scipy import sparse
+
+from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, check_arguments
+from theano_wrapper.backends.cancellation import raise_if_cancelled
+from theano_wrapper.backends.shuffling import shuffle
+from theano_wrapper.checks import import_extra
+from theano_wrapper.errors import UnsupportedGraphError
+from theano_wrapper.graph.structure import replace, walk
+
+jax: Any = import_extra("jax", "jax")
+
+# Importing the linker switches JAX to 64 bits for the whole process.
+_x64 = jax.config.jax_enable_x64
+_linker = import_module("pytensor.link.jax.dispatch")
+jax.config.update("jax_enable_x64", _x64)
+
+Values = dict[int, Any]
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Allow float64, and keep a GPU from rounding float32 products, in this thread only."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def _apply(node: Any, args: list[Any]) -> list[Any]:
+    """Run an op. Sizes stay NumPy values, since JAX needs to know them while it traces."""
+    if isinstance(node.op, Shape):
+        return [np.array(np.shape(args[0]), np.int64)]
+    if not any(isinstance(x, jax.Array) for x in args):
+        cells: list[list[Any]] = [[None] for _ in node.outputs]
+        node.op.perform(node, args, cells)
+        return [cell[0] for cell in cells]
+    try:
+        results = _linker.jax_funcify(node.op, node=node)(*args)
+    except NotImplementedError as error:
+        raise UnsupportedGraphError(f"The JAX back end cannot run {node.op}.") from error
+    results = results if len(node.outputs) > 1 else [results]
+    return [jax.numpy.asarray(x, out.dtype) for x, out in zip(results, node.outputs, strict=True)]
+
+
+def _translate(graph: Graph) -> Callable[..., tuple[list[Any], Values]]:
+    """Return a traceable function from the inputs to the outputs, and the updates by position."""
+    if any(layout.csr for layout in graph.inputs.values()):
+        raise UnsupportedGraphError("The JAX back end takes dense data only, not sparse matrices.")
+    inputs = [variable.type() for variable in graph.inputs]
+    stand_ins = dict(zip(graph.inputs, inputs, strict=True))
+    results = replace([*graph.outputs, *graph.updates.values()], stand_ins)
+    positions = [list(graph.inputs).index(variable) for variable in graph.updates]
+    n_outputs, order = len(graph.outputs), walk(results, inputs)
+
+    def run(*arrays: Any) -> tuple[list[Any], Values]:
+        known: dict[Variable, Any] = dict(zip(inputs, arrays, strict=True))
+        for variable in order:
+            if isinstance(variable, Constant):
+                known[variable] = variable.data
+            elif variable.owner is None:
+                raise UnsupportedGraphError(f"The JAX back end cannot read {variable}.")
+            elif variable not in known:
+                node = variable.owner
+                values = _apply(node, [known[x] for x in node.inputs])
+                known.update(zip(node.outputs, values, strict=True))
+        values = [known[variable] for variable in results]
+        changes = zip(positions, values[n_outputs:], strict=True)
+        return values[:n_outputs], {i: jax.numpy.asarray(x, inputs[i].dtype) for i, x in changes}
+
+    return run
+
+
+def _dense(array: Any, dtype: str) -> np.ndarray:
+    return np.asarray(array.toarray() if sparse.issparse(array) else array, dtype)
+
+
+class JaxFunction(Function):
+    """A graph compiled by JAX, once for each row count."""
+
+    backend = "jax"
+
+    def __init__(self, graph: Graph) -> None:
+        self._run, self._finite = jax.jit(_translate(graph)), graph.finite
+        self._layouts = [(variable.name, layout) for variable, layout in graph.inputs.items()]
+        self._dtypes = [variable.dtype for variable in graph.inputs]
+
+    def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        dense = [_dense(array, dtype) for array, dtype in zip(arrays, self._dtypes, strict=True)]
+        check_arguments(self._layouts, dense, self._finite)
+        with _full_precision():
+            outputs, changes = jax.device_get(self._run(*dense))
+        for position, value in changes.items():
+            arrays[position][...] = value
+        return [np.array(output) for output in outputs]
+
+
+class JaxLoop(Loop):
+    """An epoch as one jitted scan over data that stays on the device."""
+
+    backend = "jax"
+
+    def __init__(self, graph: LoopGraph) -> None:
+        self._step, self._validate, self._finish = map(_translate, graph.stages())
+        self._layouts = [(variable.name, layout) for variable, layout in graph.data.items()]
+        self._dtypes = [variable.dtype for variable in graph.data]
+        self._stepped = [i for i, variable in enumerate(graph.state) if variable in graph.step]
+        self._epoch = jax.jit(self._trace_epoch, static_argnames=("batch_size", "finish"))
+        self._resident: dict[int, list[Any]] = {}
+
+    def _trace_epoch(
+        self, state: Values, train: Any, valid: Any, batch_size: int, finish: bool
+    ) -> tuple[Values, Any]:
+        def advance(stage: Any, data: list[Any], changed: Values, rows: Any) -> tuple[Values, None]:
+            batch = [array[rows] for array in data]
+            return {**changed, **stage(*{**state, **changed}.values(), *batch)[1]}, None
+
+        changed, record = {i: state[i] for i in self._stepped}, None
+        if train is not None:
+            data, order = train
+            whole, step = len(order) // batch_size * batch_size, partial(advance, self._step, data)
+            if whole:
+                changed, _ = jax.lax.scan(step, changed, order[:whole].reshape(-1, batch_size))
+            if whole < len(order):
+                changed, _ = step(changed, order[whole:])
+        if valid is not None:
+            changed, _ = advance(self._validate, valid[0], changed, valid[1])
+        if finish:
+            outputs, changes = self._finish(*{**state, **changed}.values())
+            changed, record = {**changed, **changes}, jax.numpy.stack(outputs)
+        return changed, record
+
+    def _on_device(self, rows: Rows | None, twin: Rows | None = None) -> Any:
+        """Return the data and its order. The data is sent once, and freed with ``rows.order``."""
+        if rows is None:
+            return None
+        key = id(rows.order)
+        if twin is not None and twin.arrays is rows.arrays:
+            key = id(twin.order)
+        if key not in self._resident:
+            arrays = [_dense(a, dtype) for a, dtype in zip(rows.arrays, self._dtypes, strict=True)]
+            check_arguments(self._layouts, arrays)
+            self._resident[key] = jax.device_put(arrays)
+            weakref.finalize(rows.order, self._resident.pop, key)
+        return self._resident[key], rows.order.astype(np.uint32)
+
+    def run(
+        self,
+        state: Sequence[np.ndarray],
+        train: Rows | None,
+        valid: Rows | None,
+        batch_size: int,
+        shuffler: np.ndarray | None,
+        records: np.ndarray | None,
+    ) -> None:
+        changed: Values = {}
+        with _full_precision():
+            values = dict(enumerate(jax.device_put(list(state))))
+            try:
+                for epoch in range(1 if records is None else len(records)):
+                    raise_if_cancelled()
+                    if train is not None and shuffler is not None:
+                        shuffle(train.order, shuffler)
+                    data = self._on_device(train), self._on_device(valid, train)
+                    now = {**values, **changed}
+                    changed, record = self._epoch(now, *data, batch_size, records is not None)
+                    if records is not None:
+                        records[epoch] = record
+                        if records[epoch, 0]:
+                            break
+            finally:
+                for position, value in jax.device_get(changed).items():
+                    state[position][...] = value
