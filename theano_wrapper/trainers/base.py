@@ -15,7 +15,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, TransformerTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, validate_data
 
-from theano_wrapper.checks import Random, check_number
+from theano_wrapper.checks import Random, check_choice, check_number
 from theano_wrapper.errors import ShapeError
 from theano_wrapper.graph.structure import Tensor, walk
 from theano_wrapper.trainers.data import check_labels
@@ -23,10 +23,11 @@ from theano_wrapper.trainers.protocol import ModelView, model_kind
 from theano_wrapper.trainers.regularizers import L1L2
 from theano_wrapper.training.inputs import check_features
 from theano_wrapper.training.objective import Objective, descend
-from theano_wrapper.training.settings import Solver
+from theano_wrapper.training.settings import SOLVERS, Solver
 
 # These hold compiled code or graphs that can be rebuilt, so they are never pickled.
 _CACHES = ("_view_cache", "_symbolic_cache")
+_NAMED_SOLVERS = {name: Solver(name) for name in SOLVERS}
 
 
 def _is(kind: str) -> Callable[[Any], bool]:
@@ -76,7 +77,9 @@ class BaseTrainer(BaseEstimator):
         return view
 
     def _solver(self) -> Solver:
-        return self.solver if isinstance(self.solver, Solver) else Solver(self.solver)
+        if isinstance(self.solver, Solver):
+            return self.solver
+        return _NAMED_SOLVERS[check_choice("solver", self.solver, SOLVERS)]
 
     @property
     def gradients(self) -> list[Tensor]:

@@ -19,14 +19,15 @@ def check_labels(X: Any, y: Any, name: str = "y") -> np.ndarray:
     labels = check_targets(X, y, None, name)
     if labels.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must hold one label for each row, got shape {labels.shape}.")
-    labels = labels.reshape(-1)
-    if labels.dtype != object or all(isinstance(label, str) for label in labels):
-        return labels
-    plain = np.array(labels.tolist())
-    if plain.dtype.kind not in "biuf":
-        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
-        raise ValueError(f"{name} must hold only text or only numbers as labels, but has {kinds}.")
-    return plain
+    return labels.reshape(-1)
+
+
+def hide_weightless_labels(view: ModelView, X: Any, y: Any, weights: np.ndarray | None) -> Any:
+    """Give rows of weight 0 the label of a row that counts, so that they add no class."""
+    if weights is None or view.kind != "classifier" or weights.all():
+        return y
+    labels = check_labels(X, y)
+    return np.where(weights > 0, labels, labels[[weights.argmax()]]).reshape(np.shape(y))
 
 
 def find_classes(labels: np.ndarray, n_out: int | None) -> np.ndarray:

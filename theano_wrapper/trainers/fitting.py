@@ -13,7 +13,12 @@ from theano_wrapper.checks import check_choice, check_count, check_number, check
 from theano_wrapper.layers.base import Layer
 from theano_wrapper.layers.single import LinearModel
 from theano_wrapper.trainers.base import BaseTrainer
-from theano_wrapper.trainers.data import check_labels, find_classes, model_targets
+from theano_wrapper.trainers.data import (
+    check_labels,
+    find_classes,
+    hide_weightless_labels,
+    model_targets,
+)
 from theano_wrapper.training import loop
 from theano_wrapper.training.inputs import (
     all_or_nothing,
@@ -83,6 +88,7 @@ class Trainer(BaseTrainer):
                 raise ValueError("y_val was given without X_val.")
             X = self._start(X)
             weights = check_weights(X, sample_weight, np.float64)
+            y = hide_weightless_labels(self._view, X, y, weights)
             order, valid_order = weighted_rows([X], weights).order, None
             n_samples = len(order)
             if X_val is None:

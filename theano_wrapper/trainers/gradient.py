@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from theano_wrapper.checks import Random, check_count, check_random
-from theano_wrapper.trainers.data import check_labels
+from theano_wrapper.trainers.data import check_labels, hide_weightless_labels
 from theano_wrapper.trainers.fitting import Trainer
 from theano_wrapper.training.inputs import all_or_nothing, check_weights, weighted_rows
 from theano_wrapper.training.settings import Solver
@@ -179,6 +179,7 @@ class SGDTrainer(EpochTrainer):
                 self._fitted_view()
             X = self._features(X, finite=True) if resumed else self._start(X)
             weights = check_weights(X, sample_weight, np.float64)
+            y = hide_weightless_labels(self._view, X, y, weights)
             order = weighted_rows([X], weights).order
             if not resumed:
                 X = self._learn_inputs(X, y, order, self._declared(X, y, classes))
