@@ -10,7 +10,7 @@ from theano_wrapper.backends import cache
 
 @pytest.fixture(autouse=True, scope="session")
 def python_linker():
-    """Interpret what goes through ``pytensor.function``, whose default mode compiles for seconds."""
+    """Interpret what goes through ``pytensor.function``, whose default mode compiles slowly."""
     with pytensor.config.change_flags(cxx="", mode=Mode("py", None)):
         yield
 
