@@ -64,6 +64,7 @@ def read_only(X):
         lambda X: X.astype(np.float32),
         lambda X: X.astype(">f8"),
         lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+        lambda X: np.frombuffer(b"?" + X.tobytes(), offset=1).reshape(X.shape),
         np.asfortranarray,
         np.ndarray.tolist,
         read_only,
@@ -144,6 +145,12 @@ def test_divergence(early_stopping):
         model.fit(X * 1e6, y)
     assert "NaN" not in str(caught.value) and model.n_iter_ <= 2
     assert np.isfinite(model.predict(X)).all() and np.abs(flat(model)).max() < 1
+
+
+def test_a_classifier_with_adam_diverges_too():
+    X, y = problem("multiclass", 300)
+    with pytest.raises(DivergenceError):
+        mlp("multiclass", hidden_layer_sizes=100, learning_rate_init=10).fit(X * 1e6, y)
 
 
 def test_lbfgs_divergence():

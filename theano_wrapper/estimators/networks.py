@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from theano_wrapper.graph import penalties
 from theano_wrapper.graph.activations import Activation, shift_logits
 from theano_wrapper.graph.losses import Huber, Loss, Quantile
+from theano_wrapper.graph.stability import differentiate
 from theano_wrapper.graph.structure import Tensor, fingerprint, like, replace, row_count
 from theano_wrapper.layers import DenseStack
 from theano_wrapper.training.objective import Objective
@@ -195,4 +196,4 @@ class HiddenOutput(NamedTuple):
 
 def input_gradient(model: DenseStack, direction: Tensor) -> Tensor:
     """The gradient, for each row of X, of its outputs weighted by the vector ``direction``."""
-    return pytensor.grad((model.activated * direction).sum(), model.X)
+    return differentiate((model.activated * direction).sum(), [model.X])[0]

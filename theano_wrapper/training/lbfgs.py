@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor
 from scipy.optimize import minimize
 
 from theano_wrapper import backends
 from theano_wrapper.backends import Function, Layout, Rows
 from theano_wrapper.backends.cache import cached
 from theano_wrapper.errors import DivergenceError
-from theano_wrapper.graph.stability import stabilise
+from theano_wrapper.graph.stability import differentiate, stabilise
 from theano_wrapper.training.loop import Outcome
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.program import validation_totals
@@ -45,9 +44,7 @@ class FullBatch:
             else:
                 report = objective.cost if objective.report is None else objective.report
                 outputs = stabilise([objective.cost, report])
-                outputs += pytensor.grad(
-                    outputs[0], list(objective.params), disconnected_inputs="ignore"
-                )
+                outputs += differentiate(outputs[0], objective.params)
             inputs = [*objective.params, *objective.constants, *objective.data]
             layout_of = dict(zip(inputs, layouts, strict=True))
             return backends.function(layout_of, outputs, backend=backend)
