@@ -1,5 +1,7 @@
 """How a graph runs. Nothing here knows about networks."""
 
+import sys
+import traceback
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from importlib import import_module
@@ -58,6 +60,14 @@ def loop(graph: LoopGraph, backend: str = "auto") -> Loop:
     return _compile(graph, backend)
 
 
+def _frames_in_package() -> int:
+    """Return the ``stacklevel`` of the nearest caller outside this package."""
+    names = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    ]
+    return next(i for i, name in enumerate([*names, ""]) if not name.startswith("theano_wrapper."))
+
+
 def _compile(graph: Any, backend: str) -> Any:
     is_loop = isinstance(graph, LoopGraph)
     if check_choice("backend", backend, BACKENDS) == "jax":
@@ -70,5 +80,5 @@ def _compile(graph: Any, backend: str) -> Any:
             if backend == "native":
                 raise
             message = f"{error} Running through PyTensor instead, which is slower."
-            warnings.warn(message, FallbackWarning, stacklevel=2)
+            warnings.warn(message, FallbackWarning, stacklevel=_frames_in_package())
     return PyTensorLoop(graph) if is_loop else PyTensorFunction(graph)

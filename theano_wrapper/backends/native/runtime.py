@@ -5,6 +5,7 @@ Threads are started and joined inside each call, so none outlives it and ``fork`
 
 import ctypes
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum, auto
@@ -23,8 +24,10 @@ MAX_THREADS = 64 if os.name == "posix" else 1
 MISMATCH, TOO_BIG, INTERRUPTED = -1, -2, -3
 
 # In the units of ``stage.work``: when to release the GIL, when threads may be worth starting,
-# and how often to look for signals (every 20 ms or so).
-_RELEASE_WORK, BIG_WORK, _POLL_WORK = 2**22, 2**25, 2**32
+# and how often to read the clock.
+_RELEASE_WORK, BIG_WORK, _CLOCK_WORK = 2**22, 2**25, 2**25
+# Signals are looked for once in each period, since that means waiting for the GIL.
+_POLL_NANOSECONDS = 25_000_000
 _SPINS_BEFORE_YIELD = 200
 
 # In an argument's description: a length that must be the row count, and one that may be anything.
@@ -83,6 +86,7 @@ class Member(_Fields):
     ROWS = auto()
     ARRIVALS = auto()
     SPENT = auto()
+    PERIOD = auto()
     PYTHON_STATE = auto()
     HANDLE = auto()
 
@@ -209,19 +213,24 @@ class _Runtime:
         with self._function("tick", "ptr", "int64") as (address, work):
             code, member = self.code, _Record(address)
             team, job = _Record(member.pointer(Member.TEAM)), _Record(member.pointer(Member.JOB))
-            state = member.pointer(Member.PYTHON_STATE)
+            state, now = member.pointer(Member.PYTHON_STATE), _Record(code.stack(16))
+            now[0] = now[1] = 0
             # Only the calling thread has a Python state, and only it decides to stop.
             code.leave_if(state.eq(0), team.watch(_ABORT))
             member[Member.SPENT] = spent = member[Member.SPENT] + work
             with code.when(job[Job.CANCEL].ne(0)):
                 team.publish(_ABORT, _Record(job.pointer(Job.CANCEL)).watch(0))
-            with code.when((spent > _POLL_WORK) & job[Job.MAIN_THREAD].ne(0)):
-                member[Member.SPENT] = 0
-                self._python("PyEval_RestoreThread", [state])
-                raised = self._python("PyErr_CheckSignals", [], "int32")
-                self._python("PyEval_SaveThread", [], "ptr")
-                with code.when(raised.ne(0)):
-                    team.publish(_ABORT, 1)
+            with code.when((spent > _CLOCK_WORK) & job[Job.MAIN_THREAD].ne(0)):
+                clock = code.const(getattr(time, "CLOCK_MONOTONIC", 0), "int32")
+                no_clock = self._libc("clock_gettime", [clock, now.address]).ne(0)
+                period = (now[0] * 10**9 + now[1]) // _POLL_NANOSECONDS
+                with code.when(no_clock | period.ne(member[Member.PERIOD])):
+                    self._python("PyEval_RestoreThread", [state])
+                    raised = self._python("PyErr_CheckSignals", [], "int32")
+                    self._python("PyEval_SaveThread", [], "ptr")
+                    with code.when(raised.ne(0)):
+                        team.publish(_ABORT, 1)
+                member[Member.SPENT], member[Member.PERIOD] = 0, period
             code.leave_if(team.watch(_ABORT).ne(0))
 
     def _join_team(self, member: _Record) -> _Record:
