@@ -1,19 +1,21 @@
 """Reading HDF5 files that may be damaged or hostile, and writing them atomically."""
 
 import io
+import itertools
 import math
 import os
 import secrets
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 
-Location = str | bytes | os.PathLike | h5py.Group
+Location: TypeAlias = str | bytes | os.PathLike | h5py.Group
 
 # One reading yields at most MAX_BYTES, and at most FREE_BYTES plus EXPANSION times the file's size.
 MAX_BYTES = 2**32
@@ -23,7 +25,8 @@ EXPANSION = 100
 # Any other filter would make HDF5 look for a plug-in.
 _FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
 _KINDS = {"b": "booleans", "i": "integers", "u": "integers", "f": "floats", "S": "fixed-size text"}
-_LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
+_FAILURES = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, zlib.error)
+_CHECKSUM_BYTES = 4
 
 
 class BadFileError(ValueError, RuntimeError, OSError):
@@ -56,7 +59,7 @@ class Reader:
 
     def __contains__(self, name: str) -> bool:
         # A path would be resolved through whatever links it passes.
-        return "/" not in name and self._group.id.links.exists(name.encode())
+        return bool(name) and "/" not in name and self._group.id.links.exists(name.encode())
 
     def require(self, *names: str) -> None:
         """Raise an error that lists those of ``names`` which are absent."""
@@ -115,8 +118,8 @@ class Reader:
         return size
 
     def _check_chunks(self, label: str, dataset: h5py.Dataset, plist: Any) -> None:
-        filters = {plist.get_filter(i)[0] for i in range(plist.get_nfilters())}
-        if not filters <= _FILTERS:
+        filters = [plist.get_filter(i)[0] for i in range(plist.get_nfilters())]
+        if not _FILTERS.issuperset(filters):
             raise ValueError(f"{label} is compressed with something other than gzip.")
         counts = [-(-n // chunk) for n, chunk in zip(dataset.shape, dataset.chunks, strict=True)]
         padding = math.prod(counts) * math.prod(dataset.chunks) - dataset.size
@@ -125,6 +128,25 @@ class Reader:
             raise ValueError(f"{label} declares data that the file does not hold.")
         if dataset.id.get_storage_size() > self._allowance.file_size:
             raise ValueError(f"{label} declares chunks that are larger than the file.")
+        # HDF5 inflates a chunk without bound, and reads past the end of one that is too short.
+        size = math.prod(dataset.chunks) * dataset.dtype.itemsize
+        starts = [range(0, n, step) for n, step in zip(dataset.shape, dataset.chunks, strict=True)]
+        for start in itertools.product(*starts) if dataset.size else ():
+            skipped, chunk = dataset.id.read_direct_chunk(start)
+            if _unpacked_size(chunk, filters, skipped, size) != size:
+                raise ValueError(f"{label} has a chunk of the wrong size.")
+
+
+def _unpacked_size(chunk: bytes, filters: list[int], skipped: int, expected: int) -> int:
+    """Return the size of a chunk with its filters undone, stopping just past ``expected``."""
+    for position, code in reversed(list(enumerate(filters))):
+        if skipped >> position & 1:
+            continue
+        if code == h5py.h5z.FILTER_FLETCHER32:
+            chunk = chunk[:-_CHECKSUM_BYTES]
+        elif code == h5py.h5z.FILTER_DEFLATE:
+            chunk = zlib.decompressobj().decompress(chunk, expected + _CHECKSUM_BYTES + 1)
+    return len(chunk)
 
 
 def _only(label: str, array: np.ndarray) -> Any:
@@ -175,7 +197,7 @@ def reading(source: Location, content: str) -> Iterator[Reader]:
                 yield Reader(file, _Allowance(file.id.get_filesize()))
     except (PermissionError, BlockingIOError):
         raise
-    except _LIBRARY_ERRORS as error:
+    except _FAILURES as error:
         raise BadFileError(
             f"Cannot read {content} from {path!r}: it is damaged or of another kind. {error}"
         ) from error

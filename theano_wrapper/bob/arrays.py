@@ -6,9 +6,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from theano_wrapper.backends.memory import aligned_copy
-from theano_wrapper.errors import ShapeError
+from theano_wrapper.errors import NonFiniteError, ShapeError
 
 Arrays = tuple[np.ndarray, ...]
 Shape = tuple[int, ...]
@@ -68,6 +69,14 @@ def deliver(name: str, values: np.ndarray, array: Any) -> np.ndarray:
     return array
 
 
+def check_finite(name: str, array: np.ndarray) -> None:
+    """Raise an error that points to the first NaN or infinity, if there is one."""
+    finite = np.isfinite(array)
+    if not finite.all():
+        index = tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))
+        raise NonFiniteError(f"{name} has NaN or infinity at index {index}.") from None
+
+
 def check_flag(name: str, value: Any) -> bool:
     """Return a boolean or an integer as a bool."""
     if not isinstance(value, Integral | np.bool_):
@@ -92,18 +101,21 @@ def copies(arrays: Iterable[np.ndarray]) -> Arrays:
     return tuple(aligned_copy(array, array.shape, FLOAT64) for array in arrays)
 
 
-def _is_scalar(value: Any) -> bool:
-    return not np.iterable(value) or isinstance(value, str | bytes)
+def is_sequence(value: Any) -> bool:
+    """Tell whether iterating over ``value`` gives numbers or arrays in a meaningful order."""
+    return np.iterable(value) and not (
+        isinstance(value, str | bytes | set | dict) or sparse.issparse(value)
+    )
 
 
 def assign(name: str, array: np.ndarray, value: Any) -> None:
     """Write an array of the same shape, or a scalar, into ``array``."""
-    array[...] = as_shaped(name, value, () if _is_scalar(value) else array.shape)
+    array[...] = as_shaped(name, value, array.shape if is_sequence(value) else ())
 
 
 def assign_layers(name: str, arrays: Sequence[np.ndarray], values: Any) -> None:
     """Write a scalar, or one value for each layer, into ``arrays``: into all, or into none."""
-    values = [values] * len(arrays) if _is_scalar(values) else list(values)
+    values = list(values) if is_sequence(values) else [values] * len(arrays)
     if len(values) != len(arrays):
         wanted = [array.shape for array in arrays]
         found = [as_floats(name, value).shape for value in values[:8]]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 
 from theano_wrapper import backends
@@ -12,6 +11,7 @@ from theano_wrapper.backends import Layout
 from theano_wrapper.backends.cache import cached
 from theano_wrapper.bob.arrays import as_floats, deliver
 from theano_wrapper.errors import ShapeError
+from theano_wrapper.graph.stability import differentiate
 from theano_wrapper.graph.structure import Tensor, shared_tensors
 
 # Takes the arrays of the inputs and then of the outputs, and the number of outputs.
@@ -27,7 +27,7 @@ def placeholder(name: str, shape: tuple[int | None, ...]) -> Tensor:
 
 def gradient(values: Tensor, x: Tensor) -> Tensor:
     """Return the derivative of the sum of ``values`` with respect to ``x``."""
-    return pytensor.grad(None, x, known_grads={values: pt.ones_like(values)})
+    return differentiate(values.sum(), [x])[0]
 
 
 def compile_into(
@@ -37,7 +37,7 @@ def compile_into(
     finite: bool = False,
 ) -> Into:
     """Compile a graph of placeholders. Shared variables in a user's cost are read at each call."""
-    shared = shared_tensors([*outputs, *(updates or {}).values()])
+    shared: list[Any] = shared_tensors([*outputs, *(updates or {}).values()])
     layouts = {variable: Layout(variable.get_value(borrow=True).shape) for variable in shared}
     layouts.update({variable: variable.tag.layout for variable in inputs})
     into = backends.function(layouts, outputs, updates, finite=finite).into

@@ -1,13 +1,25 @@
 """Machines in bob's HDF5 layouts: today's, and that of 2011."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from theano_wrapper import hdf5
-from theano_wrapper.bob.activations import HyperbolicTangent, Identity, Logistic, read_activation
+from theano_wrapper.bob.activations import (
+    Activation,
+    HyperbolicTangent,
+    Identity,
+    Logistic,
+    read_activation,
+)
 from theano_wrapper.bob.network import MAX_HIDDEN_LAYERS, Parts
 
 _ACTIVATION_GROUPS = ("hidden_activation", "output_activation")
-_LEGACY_ACTIVATIONS = {0: Identity, 1: HyperbolicTangent, 2: Logistic}
+_LEGACY_ACTIVATIONS: dict[int, Callable[[], Activation]] = {
+    0: Identity,
+    1: HyperbolicTangent,
+    2: Logistic,
+}
 
 
 def _floats(group: hdf5.Reader, name: str, ndim: int) -> np.ndarray:

@@ -9,11 +9,13 @@ import h5py
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from numpy import empty, ndarray
 from numpy.typing import ArrayLike
 
 from theano_wrapper import hdf5
 from theano_wrapper.bob.activations import Activation, HyperbolicTangent, check_activation
 from theano_wrapper.bob.arrays import (
+    FLOAT64,
     Arrays,
     Shape,
     as_floats,
@@ -82,9 +84,9 @@ class Machine:
 
     def _start(self, shape: Any, hidden: Activation, output: Activation) -> None:
         shape = check_shape(shape)
-        scaling = *filled([shape[:1]]), *filled([shape[:1]], 1.0)
+        (subtract,), (divide,) = filled([shape[:1]]), filled([shape[:1]], 1.0)
         weights, biases = filled(weight_shapes(shape)), filled(bias_shapes(shape))
-        self._network = Network(Parts(scaling[0], scaling[1], weights, biases, hidden, output))
+        self._network = Network(Parts(subtract, divide, weights, biases, hidden, output))
 
     def _adopt(self, parts: Parts) -> None:
         subtract, divide = copies([parts.subtract, parts.divide])
@@ -166,12 +168,15 @@ class Machine:
 
         The input is normalised first. The result goes into ``output``, a float64 array, if given.
         """
-        network, rows = self._current(), as_floats("input", input)
+        network = self._current()
+        # Even a call to as_floats shows in the time for one row.
+        plain = type(input) is ndarray and input.dtype is FLOAT64
+        rows: Any = input if plain else as_floats("input", input)
         if rows.ndim == 1 and len(rows) == network.n_in:
-            result = np.empty(network.n_out)
-            network.forward((rows[None], *network.arrays, result[None]), 1)
+            result = empty(network.n_out)
+            network.forward_row((rows, *network.arrays, result), 1)
         elif rows.ndim == 2 and rows.shape[1] == network.n_in:
-            result = np.empty((len(rows), network.n_out))
+            result = empty((len(rows), network.n_out))
             network.forward((rows, *network.arrays, result), 1)
         else:
             n = network.n_in
@@ -241,7 +246,8 @@ class Machine:
         return self.shape, self.hidden_activation._name, self.output_activation._name
 
     def _values(self) -> np.ndarray:
-        constants = [list(a._values().values()) for a in self._network.parts[-2:]]  # type: ignore
+        activations = (self.hidden_activation, self.output_activation)
+        constants = [list(activation._values().values()) for activation in activations]
         return np.concatenate([*self._network.arrays, *constants], axis=None)
 
     def _named_parameters(self) -> list[tuple[str, np.ndarray]]:

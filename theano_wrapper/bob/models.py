@@ -106,7 +106,8 @@ def _activation(x: Tensor) -> tuple[Tensor, Activation]:
 
 
 def _read_layers(x: Tensor, unused_hidden: Activation) -> Parts:
-    weights, biases, activations = [], [], []
+    weights: list[np.ndarray] = []
+    biases, activations = [], []
     while not weights or _operation(x) not in ("Input", "TrueDiv"):
         z, activation = _activation(x)
         if _operation(z) != "Add":

@@ -9,7 +9,7 @@ import numpy as np
 
 from theano_wrapper.backends.cache import cached
 from theano_wrapper.bob.activations import Activation
-from theano_wrapper.bob.arrays import Arrays, Shape, check_size
+from theano_wrapper.bob.arrays import Arrays, Shape, check_size, is_sequence
 from theano_wrapper.bob.compiling import Into, compile_into, placeholder
 from theano_wrapper.checks import check_count
 from theano_wrapper.errors import ShapeError
@@ -19,11 +19,13 @@ from theano_wrapper.graph.structure import Tensor
 
 # bob's files count hidden layers in one byte.
 MAX_HIDDEN_LAYERS = 255
+# Code compiled for one row beats a matrix product while each layer stays in the nearest caches.
+_VECTOR_CODE_WEIGHTS = 2**14
 
 
 def check_shape(shape: Any) -> Shape:
     """Return the widths of a machine's layers as a tuple, if they are valid and within limits."""
-    if not np.iterable(shape) or isinstance(shape, str | bytes | set | dict):
+    if not is_sequence(shape):
         raise TypeError(f"A shape must be a sequence of layer widths, got {shape!r}.")
     sizes = tuple(check_count("Each width in a shape", size) for size in shape)
     if not 2 <= len(sizes) <= MAX_HIDDEN_LAYERS + 2:
@@ -69,10 +71,10 @@ class Architecture(NamedTuple):
         depth = len(self.shape) - 1
         return self.layers(normalise(X, subtract, divide), params[:depth], params[depth:])[1][-1]
 
-    def compile_forward(self) -> Into:
-        """Compile ``predict``."""
+    def compile_forward(self, one_row: bool) -> Into:
+        """Compile ``predict`` for a matrix, or for a vector, which is vectorised differently."""
         inputs = [
-            placeholder("input", (None, self.shape[0])),
+            placeholder("input", self.shape[:1] if one_row else (None, self.shape[0])),
             placeholder("input_subtract", self.shape[:1]),
             placeholder("input_divide", self.shape[:1]),
             *placeholders("weights", weight_shapes(self.shape)),
@@ -124,4 +126,11 @@ class Network:
 
     @cached_property
     def forward(self) -> Into:
-        return cached(self.architecture, self.architecture.compile_forward)
+        return cached((self.architecture, 2), lambda: self.architecture.compile_forward(False))
+
+    @cached_property
+    def forward_row(self) -> Into:
+        if max(W.size for W in self.parts.weights) <= _VECTOR_CODE_WEIGHTS:
+            return cached((self.architecture, 1), lambda: self.architecture.compile_forward(True))
+        into = self.forward
+        return lambda arrays, n: into((arrays[0][None], *arrays[1:-1], arrays[-1][None]), n)

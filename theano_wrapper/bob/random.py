@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,8 @@ class mt19937:
     True
     """
 
+    _bits: Any
+
     def __init__(self, seed: int = 5489) -> None:
         self.seed(seed)
 
@@ -40,7 +43,8 @@ class mt19937:
         if not isinstance(seed, Integral) or not 0 <= int(seed) < WORD:
             raise ValueError(f"seed must be an integer from 0 to 2**32 - 1, got {seed!r}.")
         # Only RandomState seeds the generator in the standard way.
-        self.__setstate__(np.random.RandomState(seed).get_state(legacy=False))
+        self._bits = np.random.MT19937(0)
+        np.random.RandomState(self._bits).seed(seed)
 
     def words(self, count: int) -> np.ndarray:
         """Return the next ``count`` 32-bit numbers, as int64."""
@@ -51,7 +55,7 @@ class mt19937:
 
     def __setstate__(self, state: dict) -> None:
         self._bits = np.random.MT19937(0)
-        self._bits.state = state  # type: ignore[assignment]
+        self._bits.state = state
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, mt19937):
@@ -64,7 +68,9 @@ def word_source(rng: mt19937 | Random) -> Words:
     """Return a function that draws 32-bit numbers. An int stands for ``mt19937(int)``."""
     if isinstance(rng, mt19937):
         return rng.words
-    if not (rng is None or isinstance(rng, Integral | np.random.RandomState | np.random.Generator)):
+    if isinstance(rng, Integral):
+        return mt19937(int(rng)).words
+    if not (rng is None or isinstance(rng, np.random.RandomState | np.random.Generator)):
         raise TypeError(f"rng must be an mt19937, an int or a NumPy generator, got {rng!r}.")
     random = check_random(rng)
     draw = random.integers if isinstance(random, np.random.Generator) else random.randint

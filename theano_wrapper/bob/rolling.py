@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from theano_wrapper.bob.arrays import as_floats, as_shaped, check_output, deliver
+from theano_wrapper.bob.arrays import as_floats, as_shaped, check_output, deliver, is_sequence
 from theano_wrapper.bob.machine import Machine, check_machine
 from theano_wrapper.errors import ShapeError
 
@@ -20,7 +20,7 @@ def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any], *last: str) -> tup
     if by_machine:
         machine = check_machine(given["machine"])
         weights, biases = machine.weights, machine.biases
-    elif all(np.iterable(given[name]) for name in first):
+    elif all(is_sequence(given[name]) for name in first):
         weights, biases = tuple(given["weights"]), tuple(given["biases"])
     else:
         raise TypeError("weights and biases must be sequences of arrays.")

@@ -71,9 +71,9 @@ class RuleTrainer(Trainer):
     def _step(self, name: str, network: Network) -> tuple[Hashable, Callable[[], steps.Step]]:
         if name != "train":
             return super()._step(name, network)
-        architecture, cost, options = network.architecture, self._cost, self._train_biases
-        key = (architecture, cost.key(), self._rule, options)
-        return key, lambda: steps.train_step(architecture, cost, self._rule, options)
+        architecture, cost, train_biases = network.architecture, self._cost, self._train_biases
+        key = (architecture, cost.key(), self._rule, train_biases)
+        return key, lambda: steps.train_step(architecture, cost, self._rule, train_biases)
 
 
 class BackProp(RuleTrainer):

@@ -6,10 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from theano_wrapper.bob.arrays import as_floats, check_flag, check_output, check_size
+from theano_wrapper.bob.arrays import (
+    as_floats,
+    check_finite,
+    check_flag,
+    check_output,
+    check_size,
+    is_sequence,
+)
 from theano_wrapper.bob.random import WORD, mt19937, uniform_indices, word_source
 from theano_wrapper.checks import Random, check_count
-from theano_wrapper.errors import NonFiniteError, ShapeError
+from theano_wrapper.errors import ShapeError
 
 
 class _Turns(NamedTuple):
@@ -25,7 +32,7 @@ class _Turns(NamedTuple):
 
 
 def _per_class(name: str, values: Any, ndim: int) -> list[np.ndarray]:
-    if not np.iterable(values):
+    if not is_sequence(values):
         raise TypeError(f"{name} must be a sequence with an array for each class, got {values!r}.")
     arrays = [as_floats(f"{name}[{i}]", value) for i, value in enumerate(values)]
     if not arrays:
@@ -36,8 +43,7 @@ def _per_class(name: str, values: Any, ndim: int) -> list[np.ndarray]:
                 f"{name} must hold {ndim}-D arrays of one width, none of them empty; {name}[0] has "
                 f"shape {arrays[0].shape}" + (f" and {name}[{i}] {array.shape}." if i else ".")
             )
-        if not np.isfinite(array).all():
-            raise NonFiniteError(f"{name}[{i}] contains NaN or infinity.")
+        check_finite(f"{name}[{i}]", array)
     return arrays
 
 
@@ -150,11 +156,12 @@ class DataShuffler:
         partial = n < len(self._sizes)
         turns, first = self._turns, self._next_class if partial else 0
         if turns.key != (n, first):
-            turns = self._turns = self._plan(n, first)
+            turns = self._plan(n, first)
         if rng is None:
             rng = self._rng = self._rng or mt19937(int(word_source(None)(1)[0]))
         chosen = turns.starts.copy()
         chosen[turns.choosing] += uniform_indices(word_source(rng), turns.sizes, turns.buckets)
+        self._turns = turns
         if partial:
             self._next_class = (first + n) % len(self._sizes)
         rows = self._normalised_rows if self._auto_stdnorm else self._rows

@@ -107,7 +107,8 @@ def train_step(architecture: Architecture, cost: Cost, rule: Rule, train_biases:
     X, target, params = _inputs(architecture.shape)
     logits, outputs = architecture.layers(X, params["weights"], params["biases"])
     z = logits[-1].type()
-    (error,) = replace([gradient(*stabilise([cost.of_logits(z, target)]), z)], {z: logits[-1]})
+    (losses,) = stabilise([cost.of_logits(z, target)])
+    (error,) = replace([gradient(losses, z)], {z: logits[-1]})
     wanted = [*logits, *params["weights"], *params["biases"]]
     found = pytensor.grad(None, wanted, known_grads={logits[-1]: error})
     fills = _derivatives(X, found[: len(logits)], found[len(logits) :])

@@ -16,6 +16,7 @@ from theano_wrapper.bob.arrays import (
     as_shaped,
     assign,
     assign_layers,
+    check_finite,
     check_flag,
     check_size,
     copies,
@@ -26,7 +27,7 @@ from theano_wrapper.bob.costs import Cost
 from theano_wrapper.bob.machine import Machine, check_machine
 from theano_wrapper.bob.network import Network, bias_shapes, weight_shapes
 from theano_wrapper.checks import check_count
-from theano_wrapper.errors import ShapeError
+from theano_wrapper.errors import NonFiniteError, ShapeError
 
 
 class PerLayer:
@@ -196,8 +197,7 @@ class Trainer:
 
     def forward_step(self, machine: Machine, input: ArrayLike) -> None:
         """Fill ``output`` from an input of shape (batch_size, n_in)."""
-        _, _, into, arrays, n_outputs = self._call("forward", machine)
-        into((as_shaped("input", input, self._input_shape), *arrays), n_outputs)
+        self._run("forward", machine, input)
 
     def backward_step(self, machine: Machine, input: ArrayLike, target: ArrayLike) -> None:
         """Fill ``error`` and the derivatives from ``output``, which ``forward_step`` has filled.
@@ -216,34 +216,35 @@ class Trainer:
         if target is None or (machine is None) != (input is None):
             raise TypeError("cost takes a target, or a machine, an input and a target.")
         if machine is not None:
-            self._check_activation(self._network_of(machine))
+            self._network_of(machine, check_cost=True)
         _, _, into, arrays, n_outputs = self._cost_call()
         target = as_shaped("target", target, self._target_shape)
         if machine is not None:
-            Trainer.forward_step(self, machine, input)
+            self._run("forward", machine, input)
         into((target, *arrays), n_outputs)
         return float(arrays[-1])
 
-    def _run(self, name: str, machine: Machine, input: ArrayLike, target: ArrayLike) -> np.ndarray:
+    def _run(self, name: str, machine: Machine, input: Any, target: Any = None) -> np.ndarray:
         """Run a step on a batch, and return the last array that it fills."""
-        _, _, into, arrays, n_outputs = self._call(name, machine)
-        input = as_shaped("input", input, self._input_shape)
-        into((input, as_shaped("target", target, self._target_shape), *arrays), n_outputs)
-        return arrays[-1]
-
-    def _call(self, name: str, machine: Machine) -> Call:
         call = self._calls.get(name)
         if (
-            call is not None
-            and isinstance(machine, Machine)
-            and call.network is machine._current()
-            and call.cost == self._cost.key()
+            call is None
+            or not isinstance(machine, Machine)
+            or call.network is not machine._current()
+            or call.cost != self._cost.key()
         ):
-            return call
-        network = self._network_of(machine)
+            network = self._network_of(machine, check_cost=name != "forward")
+            call = self._bind(name, network, *self._step(name, network))
+        batch: Arrays = (as_shaped("input", input, self._input_shape),)
         if name != "forward":
-            self._check_activation(network)
-        return self._bind(name, network, *self._step(name, network))
+            batch += (as_shaped("target", target, self._target_shape),)
+        try:
+            call.into(batch + call.arrays, call.n_outputs)
+        except NonFiniteError:
+            for label, array in zip(("input", "target"), batch, strict=False):
+                check_finite(label, array)
+            raise NonFiniteError("The trainer's output has NaN or infinity.") from None
+        return call.arrays[-1]
 
     def _cost_call(self) -> Call:
         call, cost = self._calls.get("cost"), self._cost
@@ -272,21 +273,19 @@ class Trainer:
         call = self._calls[name] = Call(network, self._cost.key(), into, arrays, n_outputs)
         return call
 
-    def _network_of(self, machine: Machine) -> Network:
+    def _network_of(self, machine: Machine, check_cost: bool) -> Network:
         network = check_machine(machine)._current()
         if network.shape != self._shape:
             raise ShapeError(
                 f"The machine has shape {network.shape}, but this trainer was initialised for "
                 f"{self._shape or 'none'}. Call initialize(machine) first."
             )
-        return network
-
-    def _check_activation(self, network: Network) -> None:
-        if self._cost.activation.function != network.output_function:
+        if check_cost and self._cost.activation.function != network.output_function:
             raise ShapeError(
                 f"The cost was made for {self._cost.activation!r}, but the machine's output "
                 f"activation is {network.output!r}."
             )
+        return network
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_calls": {}}
