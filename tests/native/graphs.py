@@ -171,6 +171,20 @@ class RandomGraph:
             return Term(term.x - reduced, term.shape)
         return Term(reduced, tuple(1 if axis in (a, None) else term.shape[a] for a in (0, 1)))
 
+    def grow_fill(self, term):
+        (rows, k), n = term.shape, self.width()
+        source = self.leaf(self.pick([(rows, 1), (1, n), (1, 1)]))
+        filled = pt.alloc(source.x, term.x.shape[0], n)
+        spread = pt.dot(filled, self.array((n, k))) / n + filled.mean(axis=1, keepdims=True)
+        return Term(term.x + spread, term.shape)
+
+    def grow_integers(self, term):
+        if self.special or not term.exact:
+            return None
+        whole = pt.clip(term.x * 8, -99, 99).astype(self.pick(["int8", "int32", "int64"]))
+        mixed = self.pick([whole // 3, whole % 5, abs(whole) & 6, pt.maximum(whole, 2) ^ 1])
+        return Term(term.x + mixed.astype(self.dtype) / 8, term.shape, True)
+
     def grow_softmax(self, term):
         if self.special:
             return Term(activations.softmax(term.x), term.shape)

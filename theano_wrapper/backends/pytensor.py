@@ -22,7 +22,7 @@ _SLICE_VALUES = 2**22
 
 def _next_generators(outputs: Sequence[Any]) -> dict[Any, Any]:
     """Map each shared random generator to its state after the draws in ``outputs``."""
-    origins = {}
+    origins: dict[Any, Any] = {}
     for node in dict.fromkeys(variable.owner for variable in walk(outputs)):
         if node is not None and isinstance(node.op, RandomVariable):
             origins[node.outputs[0]] = origins.get(node.inputs[0], node.inputs[0])

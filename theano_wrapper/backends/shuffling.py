@@ -32,6 +32,6 @@ def new_shuffler(random: np.random.RandomState | np.random.Generator) -> np.ndar
 def shuffle(order: np.ndarray, shuffler: np.ndarray) -> None:
     """Shuffle ``order`` in place, and advance ``shuffler``."""
     random = _local.random
-    random.set_state(("MT19937", shuffler[:WORDS], int(shuffler[WORDS])))
+    random.set_state(("MT19937", shuffler[:WORDS], int(shuffler[WORDS]), 0, 0.0))
     random.shuffle(order)
     shuffler[:] = new_shuffler(random)

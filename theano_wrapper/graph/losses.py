@@ -82,7 +82,7 @@ class Quantile:
 
 
 def logistic_cross_entropy(z: Tensor, target: Tensor) -> Tensor:
-    """Cross-entropy of ``sigmoid(z)``. Its gradient is ``sigmoid(z) - target`` at saturation too."""
+    """Cross-entropy of ``sigmoid(z)``. Its gradient, ``sigmoid(z) - target``, never vanishes."""
     return pt.softplus(z) - target * z
 
 

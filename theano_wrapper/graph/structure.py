@@ -1,14 +1,14 @@
 """Walking, comparing and editing PyTensor graphs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor import TensorType, TensorVariable
 
-Tensor = TensorVariable
+Tensor: TypeAlias = TensorVariable
 
 
 def like(x: Tensor, value: Any) -> np.ndarray:

@@ -96,7 +96,7 @@ class _Epoch:
         step, rows = now["step"] + 1, self.objective.data[0].shape[0]
         moved = descend(solver, params, gradients, states, {**now, "step": step, "rate": self.rate})
 
-        updates = {}
+        updates: dict[Tensor, Tensor] = {}
         for p, state, (new_p, new_state) in zip(params, states, moved, strict=True):
             updates.update(zip((p, *state), (new_p, *new_state), strict=True))
         if solver.average is not None:

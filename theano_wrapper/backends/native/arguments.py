@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from theano_wrapper.backends.base import Layout, check_arguments
-from theano_wrapper.backends.native.runtime import ANY_LENGTH, SAME_ROWS
+from theano_wrapper.backends.native.records import ANY_LENGTH, SAME_ROWS
 from theano_wrapper.graph.structure import Tensor
 
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400

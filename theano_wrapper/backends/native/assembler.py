@@ -134,8 +134,8 @@ class Value:
         return self.intrinsic("fmuladd", factor, term)
 
     def splat(self, lanes: int) -> "Value":
-        """Repeat a scalar in every lane."""
-        if lanes == 1:
+        """Repeat a scalar in every lane. A vector stays as it is."""
+        if lanes == self.lanes:
             return self
         vector = type_of(self.dtype, lanes)
         first = self.code.emit(f"insertelement {vector} poison, {self}, i32 0", self.dtype, lanes)

@@ -7,8 +7,9 @@ from theano_wrapper.backends.native import jit
 from theano_wrapper.backends.native.arguments import Argument
 from theano_wrapper.backends.native.assembler import Module
 from theano_wrapper.backends.native.ir import ROWS, Builder, Node, describe, unsupported
-from theano_wrapper.backends.native.lower import as_matrix, lower, shape_of
+from theano_wrapper.backends.native.lower import lower
 from theano_wrapper.backends.native.plan import Plan
+from theano_wrapper.backends.native.registry import as_matrix, shape_of
 from theano_wrapper.backends.native.stage import Stage, StageWriter
 from theano_wrapper.errors import ShapeError
 from theano_wrapper.graph.structure import Tensor

@@ -16,6 +16,11 @@ ROWS = -1
 SCALAR = (1, 1)
 Shape = tuple[int, int]
 
+# Rows of fewer columns than this would leave most of a vector empty.
+NARROW = 16
+# The ops that a kernel can work out element by element.
+COMPUTED = ("map", "const", "count", "iota")
+
 DTYPES = frozenset(
     ["bool", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
 )
@@ -50,12 +55,20 @@ class Node:
     dtype: str
     attr: Any
     number: int
-    # Whether the value changes along each axis. A broadcast does not, and is computed once.
-    varies: tuple[bool, bool]
 
     @property
     def has_rows(self) -> bool:
         return ROWS in self.shape
+
+    @property
+    def by_column(self) -> bool:
+        """Whether it is stored by column, and vectors run down it."""
+        return self.shape[1] == 1 or (self.shape[0] == ROWS and self.shape[1] < NARROW)
+
+    @property
+    def unfilled(self) -> "Node":
+        """What this is a broadcast of, or else itself."""
+        return self.args[0] if self.op == "map" and self.attr[0] == "fill" else self
 
     @property
     def is_sparse(self) -> bool:
@@ -123,11 +136,7 @@ class Builder:
         args = tuple(args)
         key = (op, args, shape, dtype, attr.tobytes() if op in ("const", "table") else attr)
         if key not in self._nodes:
-            if op == "map":
-                varies = (any(a.varies[0] for a in args), any(a.varies[1] for a in args))
-            else:
-                varies = (shape[0] != 1, shape[1] != 1)
-            self._nodes[key] = Node(op, args, shape, dtype, attr, len(self._nodes), varies)
+            self._nodes[key] = Node(op, args, shape, dtype, attr, len(self._nodes))
         return self._nodes[key]
 
     def const(self, value: Any, dtype: str) -> Node:
@@ -187,7 +196,7 @@ class Builder:
             return x
         if shape[1] == ROWS:
             return self.transpose(self.fill(self.transpose(x), (ROWS, shape[0])))
-        return self.node("map", [_unfilled(self.dense(x))], shape, x.dtype, ("fill",))
+        return self.node("map", [self.dense(x).unfilled], shape, x.dtype, ("fill",))
 
     def map(self, name: str, *operands: Node | float, dtype: str = "", detail: Any = None) -> Node:
         """Apply an elementwise function. Plain numbers take the dtype of the last node."""
@@ -200,7 +209,7 @@ class Builder:
         ):
             flipped = map(self.transpose, args)
             return self.transpose(self.map(name, *flipped, dtype=dtype, detail=detail))
-        args = [_unfilled(x) for x in args]
+        args = [x.unfilled for x in args]
         # Only a gradient takes the alias: the rectifier itself must stay as it was made.
         if name == "select" and args[0] in self._aliases and args[0].args[0] is not args[2]:
             args[0] = self._aliases[args[0]]
@@ -232,7 +241,7 @@ class Builder:
         return None
 
     def _note_rectifier(self, h: Node) -> None:
-        """Where ``h = select(z <= 0, 0, z)``, ask later for ``h <= 0``, so that z need not be kept."""
+        """Where ``h = select(z <= 0, 0, z)``, later test ``h <= 0``, so that z can be dropped."""
         if h.attr[0] == "select":
             test, zero, z = h.args
             if zero.equals(0) and test.args == (z, zero) and test.attr == ("le", None):
@@ -275,8 +284,8 @@ class Builder:
         """Columns ``start`` to ``start + width`` of ``x``."""
         if width == x.shape[1]:
             return x
-        if not x.varies[1] and x.op == "map" and x.attr[0] == "fill":
-            return self.fill(x.args[0], (x.shape[0], width))
+        if x.unfilled.shape[1] == 1:
+            return self.fill(x.unfilled, (x.shape[0], width))
         if x.op == "join" and all(part.shape[1] == 1 for part in x.args):
             return self.join(list(x.args[start : start + width]))
         if x.op == "table":
@@ -300,7 +309,3 @@ class Builder:
         inside = self.map("lt", self.cast(index, "uint64"), size)
         safe = self.cast(self.map("select", inside, index, 0), "int32")
         return self.map("checked", inside, safe, detail=BAD_INDEX)
-
-
-def _unfilled(x: Node) -> Node:
-    return x.args[0] if x.op == "map" and x.attr[0] == "fill" else x

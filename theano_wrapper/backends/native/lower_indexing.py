@@ -91,7 +91,7 @@ def select(b: Builder, x: Node, indices: list[Index]) -> Node:
 
 
 def assign(b: Builder, x: Node, indices: list[Index], value: Node, overwrite: bool) -> Node:
-    """Return ``x`` with ``value``, shaped as ``select`` gives it, added or written at ``indices``."""
+    """Return ``x`` with ``value``, shaped as ``select`` gives it, added or set at ``indices``."""
     chosen = _selecting(indices)
     if len(chosen) == 2 and not all(_is_run(index) for index in indices):
         new = value if overwrite else b.map("add", x, value)

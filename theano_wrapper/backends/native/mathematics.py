@@ -18,6 +18,7 @@ LIBM = {
     **{f"a{name}": f"Arc{name.title()}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{"atan2": "ArcTan2", "lgamma": "GammaLn", "tgamma": "Gamma"},
 }
+COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "softplus", "checked", *LIBM}
 
 
 class _Format(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from theano_wrapper.backends.memory import aligned_bytes
-from theano_wrapper.backends.native.runtime import MAX_THREADS
+from theano_wrapper.backends.native.team import MAX_THREADS
 
 # Larger scratch memory goes back to the system after each call.
 _KEPT_BYTES = 2**24

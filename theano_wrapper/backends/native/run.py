@@ -17,8 +17,8 @@ from theano_wrapper.backends.native.arguments import (
     signature,
 )
 from theano_wrapper.backends.native.compiler import plan_graph, write_stages
+from theano_wrapper.backends.native.records import INTERRUPTED, MISMATCH, TOO_BIG, Job
 from theano_wrapper.backends.native.resources import borrow, give_back
-from theano_wrapper.backends.native.runtime import MISMATCH, TOO_BIG, Job
 from theano_wrapper.backends.shuffling import WORDS
 from theano_wrapper.errors import NonFiniteError
 
@@ -28,7 +28,7 @@ STEP_WORK_PER_THREAD = 2**20
 
 def _failure(status: int) -> BaseException:
     return {
-        runtime.INTERRUPTED: KeyboardInterrupt(),
+        INTERRUPTED: KeyboardInterrupt(),
         MISMATCH: TypeError("The arrays do not have the types that the code was compiled for."),
         ir.BAD_INDEX: IndexError("An index in the graph, such as a class number, is out of range."),
         ir.NOT_FINITE: NonFiniteError("Input X contains NaN or infinity."),
@@ -65,7 +65,9 @@ class NativeFunction(Function):
         self._machine, self._size = jit.Machine(module, target), plan.workspace
         self._arguments = [*self._inputs, *outputs]
         self._signature = signature(self._arguments)
-        self._outputs = [(o.layout.has_rows, o.layout.shape, np.dtype(o.dtype)) for o in outputs]
+        self._outputs: list[Any] = [
+            (o.layout.has_rows, o.layout.shape, np.dtype(o.dtype)) for o in outputs
+        ]
         rows = [i for i, argument in enumerate(self._inputs) if argument.layout.has_rows]
         self._rows_from = rows[0] if rows else None
         self._fields = {

@@ -7,13 +7,16 @@ import numpy as np
 
 from theano_wrapper.backends.native import runtime
 from theano_wrapper.backends.native.assembler import Code, Module, Value
+from theano_wrapper.backends.native.fusion import Task, reach
 from theano_wrapper.backends.native.gemm import gemm_address
-from theano_wrapper.backends.native.ir import ROWS, Node
+from theano_wrapper.backends.native.ir import ROWS, SCALAR, Node
 from theano_wrapper.backends.native.jit import Target
-from theano_wrapper.backends.native.kernels import Kernel
-from theano_wrapper.backends.native.mathematics import LIBM
-from theano_wrapper.backends.native.plan import COSTLY, Pass, Plan, Task, View
-from theano_wrapper.backends.native.runtime import Member
+from theano_wrapper.backends.native.kernels import write_kernel
+from theano_wrapper.backends.native.loops import Kernel
+from theano_wrapper.backends.native.mathematics import COSTLY, LIBM
+from theano_wrapper.backends.native.plan import Plan, View
+from theano_wrapper.backends.native.records import Member
+from theano_wrapper.backends.native.schedule import Pass
 
 # Work is counted in the time of one floating-point operation inside a matrix product.
 _MOVE, _CHEAP_OP, _COSTLY_OP, _LIBM_OP, _CALL = 6, 1, 40, 2000, 2000
@@ -24,20 +27,19 @@ _SOLO_WORK = 20_000
 
 def work(plan: Plan, task: Task) -> tuple[int, bool]:
     """Estimate the work of a task, and tell whether that is for each row."""
-    node = task.node
-    sizes = list(node.shape)
-    if task.copy or node.op not in ("dot", "sparse_dot"):
-        computed, read = plan.inlined(task.nodes if task.copy else node.args)
-        sizes = list(node.args[0].shape if node.op == "reduce" and not task.copy else node.shape)
-        names = [x.attr[0] for x in {*computed, node} if x.op == "map" and any(x.varies)]
-        each = _MOVE * (sum(any(x.varies) for x in read) + len(task.nodes)) + sum(
+    node, op = task.node, "copy" if task.slots else task.node.op
+    if op == "dot":
+        each, sizes = 2, [*node.shape, node.args[0].shape[1]]
+    elif op == "sparse_dot":
+        each, sizes = 3 * _MOVE * _ENTRIES_PER_SPARSE_ROW, [ROWS, node.shape[1]]
+    else:
+        steps = [x for x in reach(task.operands, plan.stored) if x.shape != SCALAR]
+        names = [x.attr[0] for x in (*task.writes, *set(steps) - plan.stored) if x.op == "map"]
+        each = _MOVE * (len(plan.stored.intersection(steps)) + len(task.nodes)) + sum(
             _LIBM_OP if name in LIBM else _COSTLY_OP if name in COSTLY else _CHEAP_OP
             for name in names
         )
-    elif node.op == "dot":
-        each, sizes = 2, [*sizes, node.args[0].shape[1]]
-    else:
-        each, sizes = 3 * _MOVE * _ENTRIES_PER_SPARSE_ROW, [ROWS, node.shape[1]]
+        sizes = list(node.args[0].shape if op == "reduce" else node.shape)
     return each * abs(math.prod(sizes)), ROWS in sizes
 
 
@@ -76,15 +78,13 @@ class StageWriter:
         self.workspace = self._field(Member.WORKSPACE, "ptr")
         self.values: dict[Any, Any] = {"index": index, "count": count}
         self.values.update(fault=self._field(Member.FAULT, "ptr"), last=self._field(Member.LAST))
-        self._kernels: dict[Task, Kernel] = {}
         self._unsettled: list[tuple[Task, bool]] = []
 
-        passes = [item for item in plan.order if isinstance(item, Pass)]
         alone = [item for item in plan.order if isinstance(item, Task)]
         self.fixed_work = sum(work(plan, task)[0] for task in alone)
-        self.row_work = sum(work(plan, t)[0] for p in passes for t in (*p.rows, *p.sums))
-        self.overhead = _CALL * (len(plan.tasks) + 1)
-        separable = not any(p.sums for p in passes) and not any(t.copy for t in alone)
+        self.row_work = sum(work(plan, t)[0] for p in plan.passes for t in (*p.rows, *p.sums))
+        self.overhead = _CALL * (len(plan.makers) + 1)
+        separable = not any(p.sums for p in plan.passes) and not any(t.slots for t in alone)
 
         for item in plan.order:
             if isinstance(item, Pass):
@@ -164,13 +164,16 @@ class StageWriter:
     def _run(self, task: Task) -> None:
         amount, per_row = work(self.plan, task)
         solo = not per_row and amount < _SOLO_WORK
-        if task.node.op == "dot" and not task.copy:
+        if task.node.op == "dot" and not task.slots:
             with self.code.when(self.thread.eq(0) if solo else True):
-                self._multiply(task.node, task.targets[0], solo)
+                self._multiply(task.node, self.plan.view(task.node), solo)
             return
-        if task not in self._kernels:
-            self._kernels[task] = Kernel(self.module, self.plan, task, self.target, self.indexed)
-        kernel = self._kernels[task]
+        # A kernel without a loop is not worth optimising, so it stays beside this function.
+        looped = any(x.shape != SCALAR for x in (task.node, *task.operands))
+        home = self.module.library if looped and self.module.library else self.module
+        kernel = Kernel(Code(home), self.plan, self.target, self.indexed)
+        write_kernel(kernel, task)
+        name = "@" * (home is self.module) + home.add(kernel.code)
         solo = solo or kernel.extent == 1
         # Small sums go to the last thread, since the first has the other odd jobs.
         owner = self.threads - 1 if task.sums_rows else 0
@@ -178,7 +181,7 @@ class StageWriter:
             low, high = self._part(kernel.extent, solo)
             values = {**self.values, "low": low, "high": high}
             args = [self._pointer(*x) if isinstance(x, tuple) else values[x] for x in kernel.needs]
-            self.code.call(kernel.name, args, "int64")
+            self.code.call(name, args, "int64")
 
     def _part(self, extent: int, solo: bool, grain: int = 16) -> tuple[Any, Any]:
         if extent == ROWS:
@@ -190,7 +193,7 @@ class StageWriter:
         (m, n), k = node.shape, node.args[0].shape[1]
         if c.strides[1] != 1:
             # A result stored by column is the transposed product, stored by row.
-            a, b, c = (view._replace(strides=view.strides[::-1]) for view in (b, a, c))
+            a, b, c = b.transposed(), a.transposed(), c.transposed()
             m, n = n, m
         # Each thread reads all of one operand, so that should be the smaller one.
         by_rows = m == ROWS or (n != ROWS and m >= n)
