@@ -61,7 +61,9 @@ def expected_results(case):
     with pytensor.config.change_flags(cxx="", mode=mode), warnings.catch_warnings(action="ignore"):
         graphs = [*results, *[term.x for term in case.terms]]
         values = pytensor.function(list(case.inputs), graphs, on_unused_input="ignore")(*dense)
-    floats = [np.asarray(v) for v in values if v.dtype.kind == "f"]
+    # The Python linker sometimes computes in a wider dtype than the graph declares.
+    values = [np.asarray(value, x.dtype) for value, x in zip(values, graphs, strict=True)]
+    floats = [v for v in values if v.dtype.kind == "f"]
     return values[: len(results)], max(np.abs(v[np.isfinite(v)]).max(initial=1) for v in floats)
 
 

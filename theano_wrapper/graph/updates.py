@@ -71,8 +71,8 @@ def rprop(p: Tensor, g: Tensor, state: State, settings: Settings) -> Update:
     """iRprop-. The state is each entry's step size and its previous gradient."""
     shrink, grow, least, most = (settings[name].astype(p.dtype) for name in RPROP_DEFAULTS)
     delta, previous = state
-    # A product of the gradients themselves could underflow to zero.
-    agreement = pt.sign(g) * previous
+    # bob multiplies the gradients. In float32 that would underflow while they still matter.
+    agreement = (g if g.dtype == "float64" else pt.sign(g)) * previous
     delta = pt.switch(
         agreement > 0,
         pt.minimum(delta * grow, most),

@@ -116,8 +116,8 @@ def log1p(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp(-x.intrinsic("fabs"))
-    return (x < 0).where(small, 1) / (small + 1)
+    # As in SciPy and bob, this is 0 once exp(-x) overflows.
+    return x.like(1) / (exp(-x) + 1)
 
 
 def softplus(x: Value) -> Value:
