@@ -19,8 +19,6 @@ from theano_wrapper.graph.structure import Tensor
 
 # bob's files count hidden layers in one byte.
 MAX_HIDDEN_LAYERS = 255
-# Code compiled for one row beats a matrix product while each layer stays in the nearest caches.
-_VECTOR_CODE_WEIGHTS = 2**14
 
 
 def check_shape(shape: Any) -> Shape:
@@ -130,7 +128,4 @@ class Network:
 
     @cached_property
     def forward_row(self) -> Into:
-        if max(W.size for W in self.parts.weights) <= _VECTOR_CODE_WEIGHTS:
-            return cached((self.architecture, 1), lambda: self.architecture.compile_forward(True))
-        into = self.forward
-        return lambda arrays, n: into((arrays[0][None], *arrays[1:-1], arrays[-1][None]), n)
+        return cached((self.architecture, 1), lambda: self.architecture.compile_forward(True))

@@ -18,6 +18,8 @@ Shape = tuple[int, int]
 
 # Rows of fewer columns than this would leave most of a vector empty.
 NARROW = 16
+# A larger matrix is too slow to read column by column.
+_CACHED_VALUES = 2**14
 # The ops that a kernel can work out element by element.
 COMPUTED = ("map", "const", "count", "iota")
 
@@ -274,7 +276,7 @@ class Builder:
             return self.map("mul", a, b)
         if n == 1:
             return self.reduce("add", self.map("mul", a, self.transpose(b)), 1)
-        if m == 1:
+        if m == 1 and k * n <= _CACHED_VALUES:
             return self.reduce("add", self.map("mul", self.transpose(a), b), 0)
         if not a.dtype.startswith("float"):
             raise unsupported(f"a product of {a.dtype} matrices")
