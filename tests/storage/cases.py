@@ -136,7 +136,7 @@ def behaviour(name, model):
     return results
 
 
-_CACHES = ("_view_cache", "_symbolic_cache", "_rate", "_traced")
+CACHES = ("_view_cache", "_symbolic_cache", "_rate", "_traced")
 
 
 def contents(value):
@@ -164,6 +164,6 @@ def contents(value):
     if isinstance(value, bob.Machine):
         return type(value), contents(tuple(value._network.parts))
     if hasattr(value, "get_params"):
-        held = {k: v for k, v in vars(value).items() if k not in _CACHES}
+        held = {k: v for k, v in vars(value).items() if k not in CACHES}
         return type(value), contents(dict(sorted(held.items())))
     return type(value), repr(value)

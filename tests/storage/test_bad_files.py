@@ -56,16 +56,16 @@ def damaged(content, seed):
 
 
 @pytest.mark.parametrize("name", ["machine", "sgd_trainer", "tabular_classifier"])
-def test_damage_never_gives_another_model(name, saved, path, seeds=range(100)):
+def test_damage_never_gives_another_model(name, saved, path):
     path.write_bytes(saved(name))
     expected, refused = contents(load(path)), 0
-    for seed in seeds:
+    for seed in range(100):
         path.write_bytes(damaged(saved(name), seed))
         try:
             assert contents(load(path)) == expected
         except BadFileError:
             refused += 1
-    assert refused > len(seeds) / 2
+    assert refused > 50
 
 
 def places(node):
@@ -89,9 +89,9 @@ def mutate(tree, seed):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_forged_descriptions_load_or_are_refused(name, saved, path, seeds=range(12)):
+def test_forged_descriptions_load_or_are_refused(name, saved, path):
     refused = 0
-    for seed in seeds:
+    for seed in range(12):
         path.write_bytes(saved(name))
         forge(path, lambda tree, seed=seed: mutate(tree, seed))
         try:

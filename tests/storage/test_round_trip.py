@@ -18,6 +18,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import theano_wrapper
 from tests.storage.cases import (
+    CACHES,
     CASES,
     LABELS,
     NUMBERS,
@@ -89,11 +90,18 @@ sys.stdout.buffer.write(pickle.dumps(found))
     assert {name: contents(found) for name, found in pickle.loads(output).items()} == expected
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", CASES)
-def test_files_of_every_version_open_predict_and_resume(name, version):
-    folder = FIXTURES / f"v{version}"
-    found = behaviour(name, load(folder / f"{name}.h5"))
+def test_the_present_version_has_a_fixture_of_each_case():
+    assert {file.stem for file in FIXTURES.glob(f"v{VERSION}/*.h5")} == set(CASES)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("v*/*.h5")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_files_of_every_version_open_whole_predict_and_resume(file):
+    name, folder, model = file.stem, file.parent, load(file)
+    if hasattr(model, "fit"):
+        assert set(vars(make(name))) - set(vars(model)) <= set(CACHES)
+    found = behaviour(name, model)
     with np.load(folder / "expected.npz") as stored:
         expected = {key.split(".")[1]: stored[key] for key in stored if key.startswith(f"{name}.")}
     assert expected or name == "unsized"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pytensor.tensor import TensorVariable
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils._metadata_requests import SIMPLE_METHODS
 
@@ -52,7 +53,7 @@ def _describe(fields: dict[str, str], model: Any) -> Record:
     if "_metadata_request" in present:
         asked = {m: getattr(model._metadata_request, m).requests for m in SIMPLE_METHODS}
         record["metadata_requests"] = {m: requests for m, requests in asked.items() if requests}
-    if isinstance(record.get("reg"), Tensor) and _is_plain_penalty(model.reg, model.clf):
+    if isinstance(record.get("reg"), TensorVariable) and _is_plain_penalty(model.reg, model.clf):
         record.update(reg=as_regularizer(model.reg), reg_is_expression=True)
     return record
 

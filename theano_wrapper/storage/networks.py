@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.tensor import TensorVariable
 
 from theano_wrapper import bob, layers
 from theano_wrapper.bob.network import Parts
@@ -128,10 +129,15 @@ def _expressions(layer: Any, name: str) -> list[Tensor] | None:
     """Return the graphs that an attribute holds, or None if it is a plain value."""
     value: Any = getattr(layer, name, None)
     if name == "dropout":
-        return [x for site, how in value.items() for x in (site, how.rate) if isinstance(x, Tensor)]
+        return [
+            x
+            for site, how in value.items()
+            for x in (site, how.rate)
+            if isinstance(x, TensorVariable)
+        ]
     if name in ("params", "layers"):
         return [getattr(part, "output", part) for part in value]
-    return [value] if isinstance(value, Tensor) else None
+    return [value] if isinstance(value, TensorVariable) else None
 
 
 def check_rebuilt(layer: Any, twin: Any) -> None:
