@@ -1,14 +1,13 @@
 """Walking, comparing and editing PyTensor graphs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
-from pytensor.tensor import TensorType, TensorVariable
-
-Tensor: TypeAlias = TensorVariable
+from pytensor.tensor import TensorType
+from pytensor.tensor import TensorVariable as Tensor
 
 
 def like(x: Tensor, value: Any) -> np.ndarray:
