@@ -42,6 +42,8 @@ def steps_of(model: Any) -> list[Any]:
     """List what rows pass through, in order, if all of it is fitted and can be exported."""
     if isinstance(model, Pipeline):
         parts = [step for _, step in model.steps if step not in (None, "passthrough")]
+        if not parts:
+            raise ValueError("This Pipeline has no step to export.")
         return [step for part in parts for step in steps_of(part)]
     # A scaler's subclass may transform in any way.
     if not isinstance(model, _MODELS) and type(model) not in _SCALERS:

@@ -24,7 +24,7 @@ _DOCS = {
     "ignored": "Not used: any number, or NaN.",
 }
 _SPACE = r"[\s\pZ\x0b\x1c-\x1f\x{85}]"
-_EDGE = rf"(?:{_SPACE}|[\x{{200b}}\x{{feff}}])*"
+_EDGE = rf"(?:{_SPACE}|[\x00\x{{200b}}\x{{feff}}])*"
 # A runtime limits the size of a regular expression. Longer levels match only as they were seen.
 _LONGEST_LEVEL, _LONGEST_PATTERN = 500, 20_000
 
