@@ -80,6 +80,7 @@ def test_inputs_keep_the_columns_names():
             [" NEW\tyork\xa0", "STRASSE", "STRAßE", "cafe\u0301", "A.B (C)", "axb (c)"],
         ),
         (["it's", "x\\E+", "北京", "a-b"], ["IT\u2019S", "X\\e+", "\ufeff北京 ", "a\u2013b", "北"]),
+        (["ab", "abcd", "ab cd", "abxy", "b-1x"], ["AB ", "ABCD", "AB  CD", "abc", "ABXY", "B-1X"]),
         (["yes", "no"], ["True", "FALSE ", "1", "0.0", "maybe", " ", "NaN", "Null", "None"]),
         ([3, 10, -2, 2.5], ["3", "3.00", "+03", "1", "10.", "100", "-2", "2.50", "25", "nan"]),
         (["AA", "Aa", "aa", "b"], [" AA", "Aa ", "aA", " aa", "B"]),
@@ -91,10 +92,23 @@ def test_inputs_keep_the_columns_names():
     ],
 )
 def test_new_spellings_find_their_level(seen, new):
-    encoder = TableEncoder(categorical=[0]).fit([[item] for item in seen] * 10)
+    encoder = TableEncoder(max_levels=128, categorical=[0]).fit([[item] for item in seen] * 10)
     cells = np.array([*map(str, seen), *new, ""], object)[:, None]
     (features,) = session(to_onnx(encoder)).run(None, {"x0": cells})
     assert_close(features, encoder.transform(cells))
+
+
+def test_identifiers_keep_their_effects():
+    random = np.random.default_rng(0)
+    users, shops = random.integers(0, 300, (2, 4000))
+    y = random.normal(size=300)[users] + random.normal(size=300)[shops]
+    frame = pd.DataFrame({"user": users, "shop": [f"Shop {shop}" for shop in shops]})
+    model = TabularRegressor(**SMALL).fit(frame, y)
+    assert len(model.encoder_.effects_) == 2
+    odd = {"user": [7.5, np.nan, -1, 1e30, 0], "shop": ["SHOP  299", "", "Shop 300", "x", "shop 1"]}
+    new = pd.concat([frame[:500], pd.DataFrame(odd)])
+    inputs = {"user": new[["user"]].to_numpy(float), "shop": new[["shop"]].to_numpy(object)}
+    assert_predicts_alike(session(to_onnx(model)).run(None, inputs), model, new)
 
 
 def test_onnx_inputs_reads_numbers_and_dates_written_as_text():
