@@ -1,10 +1,16 @@
 """The progress bar of a verbose fit."""
 
-from tqdm.auto import tqdm
+import warnings
+
+from tqdm import TqdmWarning
 
 from theano_wrapper.training.loop import Outcome, fit
 from theano_wrapper.training.session import Session
 from theano_wrapper.training.sources import Source
+
+# In a notebook without widgets, tqdm warns on import before falling back on its text bar.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm
 
 
 class _Bar(tqdm):
