@@ -20,6 +20,7 @@ from theano_wrapper.graph.losses import Loss
 from theano_wrapper.layers import DenseStack
 from theano_wrapper.training.inference import Evaluator
 from theano_wrapper.training.inputs import check_features
+from theano_wrapper.training.memmaps import in_blocks
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # Input of any other type becomes the first of these.
@@ -140,6 +141,7 @@ class BaseMLP(BaseEstimator):
         evaluator, X, params = self._prepare(expression, X)
         return evaluator(X, params)[0]
 
+    @in_blocks
     def hidden_features(self, X: Any, layer: int = -1) -> np.ndarray:
         """Return a hidden layer's outputs, after its activation and without dropout.
 
@@ -157,6 +159,7 @@ class BaseMLP(BaseEstimator):
         layer = _check_position("layer", layer, len(self.coefs_) - 1, "hidden layers")
         return self._evaluate(networks.HiddenOutput(layer), X)
 
+    @in_blocks
     def input_gradients(self, X: Any, output: int | None = None) -> np.ndarray:
         """Return the derivatives of each row's outputs with respect to its features.
 

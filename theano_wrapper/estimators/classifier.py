@@ -20,6 +20,7 @@ from theano_wrapper.training.inputs import (
     number_labels,
     sorted_classes,
 )
+from theano_wrapper.training.memmaps import in_blocks, scored_in_blocks
 from theano_wrapper.training.weights import class_factors, weigh_classes
 
 
@@ -193,6 +194,9 @@ class MLPClassifier(ClassifierMixin, TrainableMLP):
             )
         return self._partial_fit(X, y, sample_weight, classes=classes, partial=True)
 
+    score = scored_in_blocks(ClassifierMixin.score)
+
+    @in_blocks
     def predict(self, X: Any) -> Any:
         """Return each row's label, shape (rows,), or for a multilabel y its row of 0 and 1."""
         numbers = self._evaluate(networks.class_numbers, X)
@@ -200,10 +204,12 @@ class MLPClassifier(ClassifierMixin, TrainableMLP):
             return self.classes_[numbers]
         return sparse.csr_matrix(numbers) if self._sparse_targets else numbers
 
+    @in_blocks
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (rows, n_classes), in the order of ``classes_``."""
         return self._evaluate(networks.probabilities, X)
 
+    @in_blocks
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of ``predict_proba``, finite also where that rounds to 0."""
         return self._evaluate(networks.log_probabilities, X)
@@ -211,7 +217,7 @@ class MLPClassifier(ClassifierMixin, TrainableMLP):
     def _learn_targets(
         self, X: Any, y: Any, resumed: bool, classes: Any = None, partial: bool = False
     ) -> np.ndarray:
-        labels = _check_labels(X, y, "y")
+        labels = self._labels(X, y, "y")
         if labels.ndim == 2:
             found = np.arange(labels.shape[1])
         elif classes is not None:
@@ -231,7 +237,7 @@ class MLPClassifier(ClassifierMixin, TrainableMLP):
         return self._targets(X, labels, "y")
 
     def _targets(self, X: Any, y: Any, name: str) -> np.ndarray:
-        labels, softmax = _check_labels(X, y, name), self.out_activation_ == "softmax"
+        labels, softmax = self._labels(X, y, name), self.out_activation_ == "softmax"
         columns = () if softmax or self.n_outputs_ == 1 else (self.n_outputs_,)
         if labels.shape[1:] != columns:
             raise ValueError(
@@ -263,6 +269,6 @@ class MLPClassifier(ClassifierMixin, TrainableMLP):
         labels, binary = numbers if numbers.ndim == 1 else None, self.n_outputs_ == 1
         return sampling.split_rows(rows.order, self.validation_fraction, random, labels, binary)
 
-
-def _check_labels(X: Any, y: Any, name: str) -> np.ndarray:
-    return flatten_column(check_targets(X, y.toarray() if sparse.issparse(y) else y, None, name))
+    def _labels(self, X: Any, y: Any, name: str) -> np.ndarray:
+        y = y.toarray() if sparse.issparse(y) else y
+        return flatten_column(check_targets(X, y, None, name))

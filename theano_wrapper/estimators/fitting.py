@@ -1,6 +1,6 @@
 """How an MLP estimator sets up a fit: a plan, a session, and what it keeps of the outcome."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -10,17 +10,18 @@ import numpy as np
 from theano_wrapper.backends import Layout, Rows
 from theano_wrapper.backends.shuffling import new_shuffler
 from theano_wrapper.estimators import networks, sampling, settings
-from theano_wrapper.estimators.history import Callback, History, conclude
+from theano_wrapper.estimators.history import Callback, History, conclude, out_of_epochs
 from theano_wrapper.estimators.rows import RowReader
+from theano_wrapper.estimators.streaming import MLPTask
 from theano_wrapper.training import lbfgs, loop
-from theano_wrapper.training.inputs import (
-    all_or_nothing,
-)
+from theano_wrapper.training.inputs import all_or_nothing, check_validation
 from theano_wrapper.training.loop import Outcome
+from theano_wrapper.training.memmaps import Blocks, is_large, validation_blocks
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.session import Session, State
 from theano_wrapper.training.settings import Recipe
 from theano_wrapper.training.sources import InMemory, Source
+from theano_wrapper.training.streams import streams
 
 
 class Plan(NamedTuple):
@@ -78,6 +79,7 @@ class TrainableMLP(RowReader):
         Parameters
         ----------
         X : array, sparse matrix or frame of shape (rows, n_features)
+            A large ``numpy.memmap`` is read in blocks.
         y : array of shape (rows,) or (rows, n_outputs)
         sample_weight : array of shape (rows,), optional
             A row of weight 0 has no effect.
@@ -97,14 +99,12 @@ class TrainableMLP(RowReader):
         DivergenceError
             If the loss blows up. The estimator keeps its last good parameters.
         """
+        if is_large(X) or is_large(X_val):
+            given = validation_blocks(X_val, y_val, sample_weight_val)
+            return self._task().fit(Blocks.of(X, y, sample_weight), given, callback=callback)
+        check_validation(X_val, y_val, sample_weight_val)
         with all_or_nothing(self):
-            if callback is not None and not callable(callback):
-                raise TypeError(f"callback must be a function of the estimator, got {callback!r}.")
-            if X_val is None and (y_val is not None or sample_weight_val is not None):
-                raise ValueError("y_val or sample_weight_val was given without X_val.")
-            recipe = self._recipe(X_val is not None)
-            if X_val is not None and self.solver == "lbfgs" and self.early_stopping:
-                raise ValueError('solver="lbfgs" cannot stop early on X_val. Use another solver.')
+            recipe = self._recipe(X_val is not None, callback)
             random = sampling.random_state(self.random_state)
             resumed = self.warm_start and hasattr(self, "coefs_")
             train, weigh = self._training_rows(X, y, sample_weight, resumed)
@@ -116,11 +116,15 @@ class TrainableMLP(RowReader):
                     train, resumed and recipe.monitor == "loss", random
                 )
             plan = self._plan(params, train, valid)
-            # As in scikit-learn, t_ counts only what a stochastic solver sees.
-            history = History(self, 0 if self.solver == "lbfgs" else len(train.order))
+            history = History(self)
             history.begin(resumed, valid is not None)
             if self.solver == "lbfgs":
-                outcome, unfinished = self._fit_lbfgs(plan, train, valid, history, callback)
+                problem = (plan.objective, params, plan.constants)
+                gradient = lbfgs.FullBatch(*problem, train, self.backend)
+                validate = valid and lbfgs.FullBatch(*problem, valid, self.backend, validate=True)
+                outcome, unfinished = self._fit_lbfgs(
+                    gradient, validate, params, gradient.backend, history, callback
+                )
             else:
                 shuffler = new_shuffler(random)
                 session = self._session(plan, recipe, train, shuffler, self._carry(recipe, resumed))
@@ -131,12 +135,53 @@ class TrainableMLP(RowReader):
                 outcome = self._run(session, source, self.max_iter, history, callback)
                 if not isinstance(self.random_state, Integral):
                     sampling.catch_up(random, shuffler, session.shuffler)
-                unfinished = (
-                    f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached and the "
-                    "loss may still be falling. Raise max_iter to train for longer."
-                )
+                unfinished = out_of_epochs(self.max_iter)
         conclude(outcome, unfinished)
         return self
+
+    def fit_stream(
+        self,
+        chunks: Callable[[], Iterable[Any]],
+        *,
+        classes: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        val_chunks: Callable[[], Iterable[Any]] | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Do what ``fit`` does on data that comes in chunks, reading one while training on another.
+
+        Parameters
+        ----------
+        chunks : function
+            Returns a fresh iterable of ``(X, y)`` or ``(X, y, sample_weight)`` for each pass.
+        classes : array, optional
+            Every label. By default a classifier finds them in a first pass.
+        X_val, y_val : optional
+        val_chunks : function, optional
+            Rows to validate on, whole or in chunks. Without either, early stopping holds out
+            ``validation_fraction`` of each chunk.
+        callback : function, optional
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from theano_wrapper import MLPRegressor
+        >>> def chunks():
+        ...     yield [[0], [1]], [1, 3]
+        ...     yield [[2], [3]], [5, 7]
+        >>> model = MLPRegressor(hidden_layer_sizes=(), solver="lbfgs", random_state=0)
+        >>> model.fit_stream(chunks).predict([[4]]).round(1)
+        array([9.])
+        """
+        with streams(chunks, val_chunks, validation_blocks(X_val, y_val)) as (data, valid):
+            return self._task().fit(data, valid, classes, callback)
+
+    def _task(self) -> MLPTask:
+        return MLPTask(self)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **target_options: Any) -> Self:
         with all_or_nothing(self):
@@ -145,7 +190,7 @@ class TrainableMLP(RowReader):
                 raise ValueError("partial_fit does not support early_stopping=True.")
             train, _ = self._training_rows(X, y, sample_weight, resumed, **target_options)
             state = self._carry(recipe, resumed, incremental=True)
-            seed, history = self.random_state, History(self, len(train.order))
+            seed, history = self.random_state, History(self)
             if "shuffler" in state:
                 params, shuffler = self._start(train.arrays[0].dtype, True), state.pop("shuffler")
                 if isinstance(seed, Integral):
@@ -160,7 +205,9 @@ class TrainableMLP(RowReader):
         conclude(outcome, None)
         return self
 
-    def _recipe(self, has_validation_rows: bool) -> Recipe:
+    def _recipe(self, has_validation_rows: bool, callback: Callback | None = None) -> Recipe:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of the estimator, got {callback!r}.")
         settings.check_settings(self, self._losses)
         return settings.recipe(self, has_validation_rows)
 
@@ -186,7 +233,7 @@ class TrainableMLP(RowReader):
             return {}
         state, (solver, monitor) = self._state, self._state_of
         if state and incremental and solver == self.solver:
-            carried = dict(state)
+            carried = {**state, "seen": np.array(self.t_)}
             if recipe.solver.schedule == "constant":
                 del carried["factor"]
         else:
@@ -196,7 +243,9 @@ class TrainableMLP(RowReader):
             carried = {k: v for k, v in carried.items() if k not in ("best", "counter")}
         return carried
 
-    def _plan(self, params: list[np.ndarray], train: Rows, valid: Rows | None) -> Plan:
+    def _plan(
+        self, params: list[np.ndarray], train: Rows, valid: Rows | None, penalised: bool = True
+    ) -> Plan:
         dtype = params[0].dtype
         activation = networks.freeze(self.activation, 1, dtype)
         self.__dict__.pop("_traced", None)
@@ -212,8 +261,8 @@ class TrainableMLP(RowReader):
             dropout=self.dropout > 0,
         )
         numbers: dict[str, Any] = {
-            "half_alpha": self.alpha / 2,
-            "l1": self.l1,
+            "half_alpha": penalised * self.alpha / 2,
+            "l1": penalised * self.l1,
             "dropout": self.dropout,
             "n_outputs": self.n_outputs_,
         }
@@ -246,31 +295,27 @@ class TrainableMLP(RowReader):
         """Run the fit loop and store its outcome."""
         self.backend_ = session.backend
         outcome = loop.fit(session, source, epochs, history.watcher(callback, session))
-        history.record(outcome)
+        history.record(outcome, session)
         self.best_loss_ = session["best"] if session.recipe.monitor == "train" else None
         self._state, self._state_of = outcome.state, [self.solver, session.recipe.monitor]
         return outcome
 
     def _fit_lbfgs(
         self,
-        plan: Plan,
-        train: Rows,
-        valid: Rows | None,
+        gradient: lbfgs.Gradient,
+        validate: Callable[..., Any] | None,
+        params: list[np.ndarray],
+        backend: str,
         history: History,
         callback: Callback | None,
     ) -> tuple[Outcome, str]:
         """Run L-BFGS and store its outcome. Also return what to warn of if it did not converge."""
-        objective, constants, params = plan
-        gradient = lbfgs.FullBatch(objective, params, constants, train, self.backend)
-        validate = None
-        if valid is not None:
-            validate = lbfgs.FullBatch(objective, params, constants, valid, self.backend, True)
-        self.backend_, self._state = gradient.backend, {}
+        self.backend_, self._state = backend, {}
         limits = (self.max_iter, self.max_fun, self.tol)
         outcome, loss, reason = lbfgs.fit(
             gradient, params, *limits, history.watcher(callback, None), validate
         )
-        history.record(outcome)
+        history.record(outcome, None)
         self.loss_ = self.best_loss_ = loss
         return outcome, (
             f"lbfgs failed to converge after {outcome.epochs} iterations ({reason}). "

@@ -21,12 +21,10 @@ class History:
     Parameters
     ----------
     mlp : estimator
-    n_rows : int
-        The training rows in an epoch.
     """
 
-    def __init__(self, mlp: Any, n_rows: int) -> None:
-        self.mlp, self.n_rows, self.recorded = mlp, n_rows, 0
+    def __init__(self, mlp: Any) -> None:
+        self.mlp, self.recorded = mlp, 0
         self._factor = float(mlp._state.get("factor", 1.0))
 
     def begin(self, resumed: bool, validated: bool) -> None:
@@ -41,12 +39,14 @@ class History:
         mlp.best_loss_ = None
         mlp.best_validation_score_ = max(mlp.validation_scores_ or (), default=None)
 
-    def record(self, outcome: Outcome, copy: bool = False) -> None:
+    def record(self, outcome: Outcome, session: Session | None, copy: bool = False) -> None:
         """Store the parameters, and the epochs that are new since the last call."""
         mlp, new = self.mlp, slice(self.recorded, None)
         params = [param.copy() for param in outcome.params] if copy else outcome.params
         mlp.coefs_, mlp.intercepts_ = params[::2], params[1::2]
-        mlp.t_ += (outcome.epochs - self.recorded) * self.n_rows
+        # As in scikit-learn, t_ counts only what a stochastic solver sees.
+        if session is not None:
+            mlp.t_ = int(session["seen"])
         mlp.n_iter_ = self.recorded = outcome.epochs
         mlp.loss_curve_ += outcome.train_loss[new]
         if outcome.epochs:
@@ -68,7 +68,7 @@ class History:
                 self._show(outcome, session)
             if callback is None:
                 return False
-            self.record(outcome, copy=True)
+            self.record(outcome, session, copy=True)
             return callback(self.mlp)
 
         return watch if callback is not None or self.mlp.verbose else None
@@ -96,11 +96,19 @@ class History:
         self._factor = factor
 
 
-def conclude(outcome: Outcome, unfinished: str | None) -> None:
+def out_of_epochs(max_iter: int) -> str:
+    """Return the warning for a stochastic solver that has not converged."""
+    return (
+        f"Stochastic Optimizer: Maximum iterations ({max_iter}) reached and the "
+        "loss may still be falling. Raise max_iter to train for longer."
+    )
+
+
+def conclude(outcome: Outcome, unfinished: str | None, stacklevel: int = 3) -> None:
     """Raise or warn of whatever ended a fit before it converged."""
     if isinstance(outcome.error, KeyboardInterrupt):
-        warnings.warn("Training interrupted by user.", stacklevel=3)
+        warnings.warn("Training interrupted by user.", stacklevel=stacklevel)
     elif outcome.error is not None:
         raise outcome.error
     elif unfinished and not (outcome.converged or outcome.stopped_by_callback):
-        warnings.warn(unfinished, ConvergenceWarning, stacklevel=3)
+        warnings.warn(unfinished, ConvergenceWarning, stacklevel=stacklevel)

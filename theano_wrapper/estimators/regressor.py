@@ -13,6 +13,7 @@ from theano_wrapper.estimators.fitting import TrainableMLP, has_epochs
 from theano_wrapper.graph.activations import Activation
 from theano_wrapper.graph.losses import Loss
 from theano_wrapper.training.inputs import check_targets, flatten_column
+from theano_wrapper.training.memmaps import in_blocks, scored_in_blocks
 
 
 class MLPRegressor(RegressorMixin, TrainableMLP):
@@ -101,6 +102,9 @@ class MLPRegressor(RegressorMixin, TrainableMLP):
         """
         return self._partial_fit(X, y, sample_weight)
 
+    score = scored_in_blocks(RegressorMixin.score)
+
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return predictions of shape (rows,) for one output, else (rows, n_outputs_)."""
         return self._evaluate(networks.targets, X)

@@ -70,10 +70,14 @@ class RowReader(BaseMLP):
     def _held_out_validation(
         self, rows: Rows, as_before: bool, random: np.random.RandomState
     ) -> tuple[Rows, Rows]:
+        train, valid = self._split(rows, self._split_random(as_before, random))
+        return Rows(rows.arrays, train), Rows(rows.arrays, valid)
+
+    def _split_random(
+        self, as_before: bool, random: np.random.RandomState
+    ) -> np.random.RandomState:
         if as_before and hasattr(self, "_split_state"):
             # A new split would validate on rows that the last fit trained on.
-            random = sampling.move_to(np.random.RandomState(0), self._split_state)
-        else:
-            self._split_state: np.ndarray = new_shuffler(random)
-        train, valid = self._split(rows, random)
-        return Rows(rows.arrays, train), Rows(rows.arrays, valid)
+            return sampling.move_to(np.random.RandomState(0), self._split_state)
+        self._split_state: np.ndarray = new_shuffler(random)
+        return random

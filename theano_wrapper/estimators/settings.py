@@ -69,6 +69,8 @@ def recipe(mlp: Any, has_validation_rows: bool) -> Recipe:
     if mlp.n_iter_no_change != math.inf:
         check_count("n_iter_no_change", mlp.n_iter_no_change)
     monitor = check_choice("monitor", mlp.monitor, ("loss", "score"))
+    if has_validation_rows and name == "lbfgs" and mlp.early_stopping:
+        raise ValueError('solver="lbfgs" cannot stop early on X_val. Use another solver.')
     stops_early = mlp.early_stopping and name != "lbfgs"
     return Recipe(
         solver,

@@ -22,6 +22,7 @@ from theano_wrapper.trainers.data import check_labels
 from theano_wrapper.trainers.protocol import ModelView, model_kind
 from theano_wrapper.trainers.regularizers import L1L2
 from theano_wrapper.training.inputs import check_features
+from theano_wrapper.training.memmaps import in_blocks, scored_in_blocks
 from theano_wrapper.training.objective import Objective, descend
 from theano_wrapper.training.settings import SOLVERS, Solver
 
@@ -160,6 +161,7 @@ class BaseTrainer(BaseEstimator):
             )
         return view
 
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Predict labels, targets or reconstructions.
 
@@ -196,6 +198,7 @@ class BaseTrainer(BaseEstimator):
         return self.classes_[numbers]
 
     @available_if(_has_probas)
+    @in_blocks
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (rows, classes), in the order of ``classes_``."""
         probas = self._evaluate("probas", X)
@@ -207,6 +210,7 @@ class BaseTrainer(BaseEstimator):
         return probas
 
     @available_if(_encodes)
+    @in_blocks
     def transform(self, X: Any) -> np.ndarray:
         """Return the model's ``encode`` for X, of shape (rows, n_hidden)."""
         return self._evaluate("encode", X)
@@ -216,6 +220,7 @@ class BaseTrainer(BaseEstimator):
         """Fit, then ``transform`` the same rows."""
         return self.fit(X, y, **fit_params).transform(X)
 
+    @scored_in_blocks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return accuracy, R², or the negated mean squared error of reconstruction."""
         predicted = self.predict(X)

@@ -9,6 +9,8 @@ from theano_wrapper.layers.base import Model
 from theano_wrapper.trainers.protocol import ModelView
 from theano_wrapper.training.inputs import check_targets, number_labels, sorted_classes
 
+TRAINING_SHARE = 0.8
+
 _LARGEST_TARGET = {"log_loss": 1.0, "poisson": np.inf}
 # MinMaxScaler can overshoot its range by a rounding error.
 _ROUNDING = 1e-6

@@ -1,5 +1,6 @@
 """How a trainer sets up the fit loop, and what it keeps of the result."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,27 +15,30 @@ from theano_wrapper.layers.base import Layer
 from theano_wrapper.layers.single import LinearModel
 from theano_wrapper.trainers.base import BaseTrainer
 from theano_wrapper.trainers.data import (
+    TRAINING_SHARE,
     check_labels,
     find_classes,
     hide_weightless_labels,
     model_targets,
 )
+from theano_wrapper.trainers.streaming import TrainerTask
 from theano_wrapper.training import loop
 from theano_wrapper.training.inputs import (
     all_or_nothing,
     check_features,
     check_targets,
+    check_validation,
     check_weights,
     hold_out,
     match_storage,
     weighted_rows,
 )
+from theano_wrapper.training.memmaps import Blocks, is_large, validation_blocks
 from theano_wrapper.training.progress import fit_with_progress
 from theano_wrapper.training.session import Session, State
 from theano_wrapper.training.settings import Patience, Plateau, Recipe
 from theano_wrapper.training.sources import InMemory, Source
-
-TRAINING_SHARE = 0.8
+from theano_wrapper.training.streams import streams
 
 
 class Trainer(BaseTrainer):
@@ -66,6 +70,7 @@ class Trainer(BaseTrainer):
         Parameters
         ----------
         X : array, sparse matrix or frame of shape (rows, n_features)
+            A large ``numpy.memmap`` is read in blocks.
         y : array of shape (rows,) or (rows, n_out), optional
             Labels or targets. An autoencoder needs none.
         sample_weight : array of shape (rows,), optional
@@ -82,10 +87,11 @@ class Trainer(BaseTrainer):
         DivergenceError
             If the loss blows up.
         """
+        if is_large(X) or is_large(X_val):
+            return self._task().fit(Blocks.of(X, y, sample_weight), validation_blocks(X_val, y_val))
+        check_validation(X_val, y_val)
         with all_or_nothing(self):
             recipe, random = self._recipe(validated=True), check_random(self.random)
-            if X_val is None and y_val is not None:
-                raise ValueError("y_val was given without X_val.")
             X = self._start(X)
             weights = check_weights(X, sample_weight, np.float64)
             y = hide_weightless_labels(self._view, X, y, weights)
@@ -105,6 +111,57 @@ class Trainer(BaseTrainer):
             outcome = self._run(session, self._source(train, valid, n_samples), self.max_iter)
         return self._keep(session, outcome, resumed=False)
 
+    def fit_stream(
+        self,
+        chunks: Callable[[], Iterable[Any]],
+        *,
+        classes: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        val_chunks: Callable[[], Iterable[Any]] | None = None,
+    ) -> Self:
+        """Do what ``fit`` does on data that comes in chunks, reading one while training on another.
+
+        Parameters
+        ----------
+        chunks : function
+            Returns a fresh iterable of ``(X, y)`` or ``(X, y, sample_weight)`` for each pass, or
+            of X alone for an autoencoder.
+        classes : array, optional
+            Every label. By default a first pass finds them.
+        X_val, y_val : optional
+        val_chunks : function, optional
+            Rows to validate on, whole or in chunks. By default a fifth of each chunk is held out.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from theano_wrapper.layers import LinearRegression
+        >>> from theano_wrapper.trainers import EpochTrainer
+        >>> X = np.linspace(-1, 1, 100)[:, None]
+        >>> def chunks():
+        ...     return ((part, 3 * part[:, 0]) for part in np.split(X, 4))
+        >>> trainer = EpochTrainer(LinearRegression(1, 1), alpha=0.5, max_iter=50, random=0)
+        >>> trainer.fit_stream(chunks).predict([[2.0]]).round(2)
+        array([6.])
+        """
+        with streams(chunks, val_chunks, validation_blocks(X_val, y_val)) as (data, valid):
+            return self._task().fit(data, valid, classes)
+
+    def _task(self) -> TrainerTask:
+        return TrainerTask(self)
+
+    def _check_classes(self, classes: Any) -> np.ndarray | None:
+        if classes is None:
+            return None
+        if self._view.kind != "classifier":
+            raise ValueError(f"classes was given, but {self._view.name} is no classifier.")
+        classes = np.atleast_1d(classes)
+        return check_labels(classes, classes, "classes")
+
     def _recipe(self, validated: bool) -> Recipe:
         if self.verbose:
             check_count("verbose", int(self.verbose) if self.verbose is True else self.verbose)
@@ -117,17 +174,22 @@ class Trainer(BaseTrainer):
             check_choice("backend", self.backend, BACKENDS),
         )
 
-    def _start(self, X: Any) -> Any:
-        """Begin afresh: note X's columns, and convert it unless a preprocessor must see it raw."""
+    def _reset(self) -> None:
+        """Look at the model and the preprocessor afresh."""
         self.__dict__.pop("_view_cache", None)
         if isinstance(self.clf, Layer):
             self.clf.check_shapes()
-        if self.preprocessor is None:
-            return check_features(self, X, self._view.X.dtype, reset=True)
-        if not all(hasattr(self.preprocessor, method) for method in ("fit", "transform")):
+        transforms = all(hasattr(self.preprocessor, method) for method in ("fit", "transform"))
+        if self.preprocessor is not None and not transforms:
             raise TypeError(
                 f"preprocessor must be a scikit-learn transformer, got {self.preprocessor!r}."
             )
+
+    def _start(self, X: Any) -> Any:
+        """Begin afresh: note X's columns, and convert it unless a preprocessor must see it raw."""
+        self._reset()
+        if self.preprocessor is None:
+            return check_features(self, X, self._view.X.dtype, reset=True)
         (X,) = indexable(X if hasattr(X, "shape") else np.asarray(X))
         return validate_data(self, X, skip_check_array=True)
 
@@ -156,15 +218,21 @@ class Trainer(BaseTrainer):
             self.preprocessor_ = clone(self.preprocessor)
             self.preprocessor_.fit(_safe_indexing(X, order), targets)
             X = self._features(X, finite=True)
-        view.check_width(X.shape[1])
+        if classes is None and view.kind == "classifier":
+            classes = check_labels(X, y)
+        self._learn_outputs(X.shape[1], classes)
+        return X
+
+    def _learn_outputs(self, width: int, labels: Any) -> None:
+        """Check the width that the model will read, and find a classifier's classes."""
+        view = self._view
+        view.check_width(width)
         if view.kind == "classifier":
-            labels = check_labels(X, y) if classes is None else classes
-            n_out = view.n_classes(X.shape[1])
+            n_out = view.n_classes(width)
             self.classes_ = find_classes(labels, n_out)
             self._spare_outputs = n_out is not None and n_out > len(self.classes_)
         else:
             self.__dict__.pop("classes_", None)
-        return X
 
     def _rows(
         self, X: Any, y: Any, weights: np.ndarray | None, order: np.ndarray | None, name: str = "y"
@@ -177,9 +245,8 @@ class Trainer(BaseTrainer):
             arrays.append((weights / weights[order].mean()).astype(dtype))
         return Rows(arrays, order)
 
-    def _session(
-        self, recipe: Recipe, train: Rows, weighted: bool, random: Any, state: State
-    ) -> Session:
+    def _params(self, train: Rows) -> list[np.ndarray]:
+        """Return the values to start from, sizing a linear model that has no sizes yet."""
         view = self._view
         params = [param.get_value(borrow=True) for param in view.params]
         if isinstance(view.model, LinearModel) and view.model.n_in is None:
@@ -188,8 +255,13 @@ class Trainer(BaseTrainer):
             zeros = view.model.zeros(n_in, y.shape[1] if y.ndim == 2 else len(self.classes_))
             sized = dict(zip((view.model.W, view.model.b), zeros, strict=True))
             params = [sized.get(p, value) for p, value in zip(view.params, params, strict=True)]
+        return params
+
+    def _session(
+        self, recipe: Recipe, train: Rows, weighted: bool, random: Any, state: State
+    ) -> Session:
         layouts = [Layout.of_rows(array) for array in train.arrays]
-        objective = self._objective(weighted)
+        params, objective = self._params(train), self._objective(weighted)
         shuffler = state["shuffler"] if state else new_shuffler(random)
         return Session(objective, recipe, params, layouts, shuffler, state)
 

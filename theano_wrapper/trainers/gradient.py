@@ -170,11 +170,7 @@ class SGDTrainer(EpochTrainer):
         resumed = self.__sklearn_is_fitted__()
         with all_or_nothing(self):
             recipe = self._recipe(validated=False)
-            if classes is not None:
-                if self._view.kind != "classifier":
-                    raise ValueError(f"classes was given, but {self._view.name} is no classifier.")
-                classes = np.atleast_1d(classes)
-                classes = check_labels(classes, classes, "classes")
+            classes = self._check_classes(classes)
             if resumed:
                 self._fitted_view()
             X = self._features(X, finite=True) if resumed else self._start(X)

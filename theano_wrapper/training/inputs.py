@@ -116,6 +116,13 @@ def check_weights(X: Any, sample_weight: Any, dtype: Any) -> np.ndarray | None:
     return weights
 
 
+def check_validation(X_val: Any, y_val: Any, sample_weight_val: Any = None) -> None:
+    """Raise if there are validation targets or weights, but no rows for them."""
+    for name, value in (("y_val", y_val), ("sample_weight_val", sample_weight_val)):
+        if X_val is None and value is not None:
+            raise ValueError(f"{name} was given without X_val.")
+
+
 def weighted_rows(arrays: Sequence[Any], weights: np.ndarray | None) -> Rows:
     """Return ``arrays`` and any ``weights`` as ``Rows`` that leave out those of weight zero."""
     if weights is None:
@@ -134,13 +141,18 @@ def match_storage(rows: Rows, model: Rows) -> Rows:
     return Rows([X.toarray() if sparse.issparse(X) else sparse.csr_array(X), *rest], rows.order)
 
 
-def sorted_classes(labels: np.ndarray) -> np.ndarray:
-    """Return the distinct values in a vector of labels, which must number two or more."""
+def distinct(labels: np.ndarray) -> np.ndarray:
+    """Return the sorted distinct values in a vector of labels."""
     try:
-        classes = np.unique(labels)
+        return np.unique(labels)
     except TypeError as error:
         kinds = sorted({type(label).__name__ for label in labels})
         raise ValueError(f"Labels must be of one type, with none missing, got {kinds}.") from error
+
+
+def sorted_classes(labels: np.ndarray) -> np.ndarray:
+    """Return the distinct values in a vector of labels, which must number two or more."""
+    classes = distinct(labels)
     if classes.dtype.kind not in "iubU":
         kind = type_of_target(labels, "y")
         if kind not in ("binary", "multiclass"):
