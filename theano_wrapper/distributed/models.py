@@ -47,7 +47,7 @@ def fit(
     X_val, y_val : optional
         Rows to validate on, in Dask collections or in memory.
     interval : int, default=32
-        The most steps between two averagings.
+        The most steps between two averagings. It is quartered if the workers hold unlike rows.
 
     Returns
     -------

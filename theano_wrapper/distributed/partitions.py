@@ -74,7 +74,7 @@ def load(client: Any, X: Any, y: Any, weights: Any = None) -> list[Piece]:
         placed = False
     else:
         X, placed = by_rows(X), bool(futures_of(X))
-        columns = [np.ravel(X.to_delayed())]
+        columns: list[Any] = [np.ravel(X.to_delayed())]
         for name, values in (("y", y), ("sample_weight", weights)):
             absent = [None] * len(columns[0])
             columns.append(

@@ -21,7 +21,7 @@ from theano_wrapper.backends.cancellation import raise_if_cancelled
 from theano_wrapper.backends.shuffling import new_shuffler
 from theano_wrapper.training import summing
 from theano_wrapper.training.chunks import Chunk, gather
-from theano_wrapper.training.lbfgs import FullBatch
+from theano_wrapper.training.lbfgs import FullBatch, unpack
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.parts import Descent, Feed, Task, no_rows
 from theano_wrapper.training.session import Session, State
@@ -31,6 +31,13 @@ T = TypeVar("T")
 # The arrays that steps change, and the counters that they read.
 _STEPPED = ("param/", "solver", "average/")
 _READ = ("step", "factor", "start_loss")
+
+# A shard's gradient is estimated on this many rows.
+_SAMPLE_ROWS = 256
+# Shards are unlike if their gradients vary this many times more than samples of one shard do.
+_UNLIKE = 3
+# Unlike shards are averaged this many times more often.
+_HASTE = 4
 
 
 def submit(client: Any, function: Callable[..., Any], *futures: Any) -> Any:
@@ -118,30 +125,34 @@ def _draw(rows: Rows, turn: _Turn, random: np.random.Generator) -> Rows:
     return Rows(rows.arrays, np.sort((places * stride + offset) % n))
 
 
-def _local_steps(turn: _Turn, *parts: _Part) -> tuple[State, list[np.ndarray] | None] | None:
-    """Take a round's steps. Return the new state, and a sample of the gradient at the start."""
+def _sample_gradient(params: list[np.ndarray], seed: list[int], *parts: _Part) -> np.ndarray:
+    """Return the flat gradient of the loss on random rows of a shard."""
+    task, random = parts[0].trainee.task, np.random.default_rng(seed)
+    sizes = np.array([len(part.rows.order) for part in parts])
+    draws = zip(parts, sizes, random.multinomial(_SAMPLE_ROWS, sizes / sizes.sum()), strict=True)
+    rows = gather([Rows(part.rows.arrays, random.integers(n, size=k)) for part, n, k in draws])
+    batch = FullBatch(task.objective, params, task.constants(0), rows, task.recipe.backend)
+    return np.concatenate(batch(params, int(random.integers(2**32)))[2:], axis=None)
+
+
+def _local_steps(turn: _Turn, *parts: _Part) -> State | None:
+    """Take a round's steps, and return the new state, or None if the round has no rows here."""
     trainee, random = parts[0].trainee, np.random.default_rng(turn.seed)
     task, rows = trainee.task, gather([_draw(part.rows, turn, random) for part in parts])
     if not len(rows.order):
         return None
-    random = np.random.default_rng([*turn.seed, turn.round])
-    random.shuffle(rows.order)
-    batch_size, constants = math.ceil(len(rows.order) / turn.steps), task.constants(turn.share)
-    params = [turn.state[f"param/{i}"] for i in range(len(task.start))]
-    objective, gradients = task.objective, None
+    objective, constants = task.objective, task.constants(turn.share)
     if turn.steering is not None:
-        sample = Rows(rows.arrays, rows.order[-batch_size:])
-        probe = FullBatch(objective, params, constants, sample, task.recipe.backend)
-        gradients = probe(params, random.integers(2**32))[2:]
         values = dict(zip(objective.constants, constants, strict=True))
         objective, slopes = trainee.steered
         values.update(zip(slopes, turn.steering, strict=True))
         constants = [values[constant] for constant in objective.constants]
-    layouts, shuffler = list(map(Layout.of_rows, rows.arrays)), new_shuffler(random)
-    session = Session(objective, task.recipe, params, layouts, shuffler, turn.state, constants)
-    session.run(rows, None, batch_size)
+    layouts = list(map(Layout.of_rows, rows.arrays))
+    shuffler = new_shuffler(np.random.default_rng([*turn.seed, turn.round]))
+    session = Session(objective, task.recipe, task.start, layouts, shuffler, turn.state, constants)
+    session.run(rows, None, math.ceil(len(rows.order) / turn.steps), shuffle=True)
     changed = (*_STEPPED, "start_loss", "train_")
-    return {k: a for k, a in session.arrays.items() if k.startswith(changed)}, gradients
+    return {name: array for name, array in session.arrays.items() if name.startswith(changed)}
 
 
 def _mean(arrays: Sequence[np.ndarray], weights: Sequence[float]) -> Any:
@@ -167,9 +178,6 @@ class Shards(Feed):
             own = [i for i, entry in enumerate(used) if entry[0] == home]
             rows, mass = np.sum([used[i][2] for i in own], axis=0).tolist()
             self._shards.append(_Shard([used[i][1] for i in own], own, int(rows), mass))
-        self._steering: list[Any] = [None]
-        if len(self._shards) > 1:
-            self._steering = [list(map(np.zeros_like, task.start))] * len(self._shards)
 
     def _run(self, functions: Sequence[Callable[..., T]]) -> list[T]:
         raise_if_cancelled()
@@ -179,45 +187,58 @@ class Shards(Feed):
     def total(self, function: Callable[[Task, Rows, int], T]) -> T:
         totals: Any = self._run([partial(_total, function, s.positions) for s in self._shards])
         with np.errstate(all="ignore"):
-            return sum(totals)
+            return sum(totals[1:], totals[0])
 
     def minibatches(self, batch_size: int, shuffle: bool) -> tuple[Session, Descent]:
         return summing.stand_in_session(self._task), partial(self._epoch, batch_size)
 
+    def _sample(self, params: list[np.ndarray], *seed: int) -> np.ndarray:
+        numbers = range(len(self._shards))
+        return np.array(self._run([partial(_sample_gradient, params, [*seed, i]) for i in numbers]))
+
+    @cached_property
+    def _unlike(self) -> bool:
+        """Whether the shards hold different kinds of rows, as when the data is sorted."""
+        if len(self._shards) == 1:
+            return False
+        first, second = (self._sample(self._task.start, seed) for seed in range(2))
+        with np.errstate(all="ignore"):
+            between = (first + second).var(axis=0, ddof=1).sum()
+            return bool(between > _UNLIKE * ((first - second) ** 2).mean(axis=0).sum())
+
+    def _steering(self, params: list[np.ndarray], *seed: int) -> list[Any]:
+        """Return what each shard adds to its gradients, to keep it from pulling its own way."""
+        if not self._unlike:
+            return [None] * len(self._shards)
+        gradients = self._sample(params, *seed)
+        common = _mean(list(gradients), [shard.mass for shard in self._shards])
+        with np.errstate(all="ignore"):
+            return [unpack(common - own, params) for own in gradients]
+
     def _epoch(self, batch_size: int, session: Session) -> None:
         """Take as many steps as one process would. Each shard has its share of every batch."""
         steps = math.ceil(sum(shard.rows for shard in self._shards) / batch_size)
-        rounds, mass = math.ceil(steps / self._interval), sum(s.mass for s in self._shards)
+        interval = math.ceil(self._interval / _HASTE) if self._unlike else self._interval
+        rounds, mass = math.ceil(steps / interval), sum(shard.mass for shard in self._shards)
         seed = int(session["seed"]) + 2**32 * int(session["seen"])
+        state = {k: a for k, a in session.arrays.items() if k.startswith(_STEPPED) or k in _READ}
         for number in range(rounds):
             length = (number + 1) * steps // rounds - number * steps // rounds
-            state = {
-                k: a for k, a in session.arrays.items() if k.startswith(_STEPPED) or k in _READ
-            }
+            steering = self._steering(session.group("param"), seed, number)
             turns = [
-                _Turn(state, steering, (seed, i), number, rounds, length, shard.mass / mass)
-                for i, (shard, steering) in enumerate(
-                    zip(self._shards, self._steering, strict=True)
-                )
+                _Turn(state, steering[i], (seed, i), number, rounds, length, shard.mass / mass)
+                for i, shard in enumerate(self._shards)
             ]
             self._merge(session, self._run([partial(_local_steps, turn) for turn in turns]))
             session.arrays["step"] += length
 
-    def _merge(self, session: Session, results: list[Any]) -> None:
-        active = [i for i, result in enumerate(results) if result is not None]
-        if not active:
-            return
-        states, gradients = zip(*[results[i] for i in active], strict=True)
-        masses = [self._shards[i].mass for i in active]
-        for name in states[0]:
+    def _merge(self, session: Session, states: list[Any]) -> None:
+        """Add up the shards' losses, and average the rest."""
+        masses = [shard.mass for shard, state in zip(self._shards, states, strict=True) if state]
+        states = [state for state in states if state]
+        for name in states[0] if states else ():
             values = [state[name] for state in states]
             if name.startswith("train_"):
                 session.arrays[name] += sum(values)
             else:
                 session.arrays[name][...] = _mean(values, masses)
-        if gradients[0] is not None:
-            # A shard whose rows are unlike the rest would pull away between averagings. Its next
-            # steps add the difference between everyone's gradient and its own.
-            common = [_mean(each, masses) for each in zip(*gradients, strict=True)]
-            for i, own in zip(active, gradients, strict=True):
-                self._steering[i] = [c - g for c, g in zip(common, own, strict=True)]

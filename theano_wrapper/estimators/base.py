@@ -1,13 +1,15 @@
 """What a fitted MLP estimator can compute."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.op import Op
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -96,6 +98,16 @@ class BaseMLP(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, none of which is an estimator."""
+        # A PyTensor op such as pt.tanh has a get_params of its own, which means something else.
+        return super().get_params(deep=False)
+
+    def __sklearn_clone__(self) -> Self:
+        ops = {name: value for name, value in self.get_params().items() if isinstance(value, Op)}
+        plain = copy.copy(self).set_params(**dict.fromkeys(ops)) if ops else self
+        return BaseEstimator.__sklearn_clone__(plain).set_params(**ops)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")

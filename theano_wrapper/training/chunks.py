@@ -61,7 +61,9 @@ def _sliceable(values: Any) -> Any:
 
 def take(values: Any, rows: slice | np.ndarray) -> Any:
     """Return rows of an array, a sparse matrix or a frame."""
-    return values[rows] if isinstance(values, np.ndarray) else _safe_indexing(values, rows)
+    if isinstance(rows, slice) or isinstance(values, np.ndarray):
+        return getattr(values, "iloc", values)[rows]
+    return _safe_indexing(values, rows)
 
 
 class Outline(NamedTuple):
@@ -93,7 +95,8 @@ class Census(NamedTuple):
 
     @classmethod
     def of(cls, weights: np.ndarray, labels: np.ndarray | None) -> "Census":
-        found = totals = np.zeros(0)
+        found: np.ndarray = np.zeros(0)
+        totals = found
         if labels is not None and labels.ndim == 2:
             found, totals = np.arange(labels.shape[1]), weights @ labels
         elif labels is not None:

@@ -37,7 +37,7 @@ class Evaluator:
     def __call__(self, X: Any, params: Sequence[np.ndarray] = ()) -> list[np.ndarray]:
         """Return the outputs for dense or CSR rows. NaN or infinity raises ``NonFiniteError``."""
         values = [*params, *[variable.container.storage[0] for variable in self._shared]]
-        key = (type(X), X.shape[1])
+        key: Any = (type(X), X.shape[1])
         function = self._functions.get(key)
         if function is None:
             layouts = [Layout.of_rows(X), *[Layout(np.shape(value)) for value in values]]
