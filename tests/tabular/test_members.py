@@ -70,7 +70,7 @@ def test_ctrl_c_keeps_the_best_parameters_so_far(monkeypatch):
 
 def test_each_row_validates_one_member_and_every_class_is_trained_on():
     labels = np.repeat([0, 1, 2], [50, 10, 1])
-    order, n_folds = folds.folds(np.arange(61), labels, 5, np.random.default_rng(0))
+    order, n_folds = folds.folds(np.arange(61), labels, 5)
     splits = [folds.split(order, n_folds, member, labels) for member in range(5)]
     assert sorted(np.concatenate([valid for _, valid in splits])) == list(range(60))
     for train, valid in splits:

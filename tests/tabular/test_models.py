@@ -83,6 +83,22 @@ def test_outliers_new_levels_and_new_gaps_give_sane_predictions(regressor):
     assert (np.abs(regressor.predict(odd)) < 2 * np.abs(Y).max()).all()
 
 
+@pytest.mark.parametrize("spell", [int, "customer {}".format])
+def test_identifiers_are_learned_without_leaking_the_target(spell):
+    random = np.random.default_rng(0)
+    tastes, who = random.normal(size=500), random.integers(0, 500, 4000)
+    frame = pd.DataFrame({"who": map(spell, who), "noise": map(spell, random.permutation(who))})
+    model = TabularRegressor(**QUICK).fit(frame, tastes[who] + random.normal(size=4000))
+    columns = [model.encoder_.coding_["column"][e["code"]] for e in model.encoder_.effects_]
+    assert columns == [0]
+    everyone = pd.DataFrame({"who": [*map(spell, range(501)), None], "noise": spell(0)})
+    predictions = model.predict(everyone)
+    # The best guess from 8 noisy rows errs by a third, and explains 8/9 of the variance.
+    assert root_mean_squared_error(tastes, predictions[:500]) < 0.42
+    assert min(model.validation_loss_curves_[0]) > 0.25
+    assert np.abs(predictions[500:]).max() < 0.5
+
+
 def test_several_targets_at_any_scale():
     def targets(signal):
         return np.c_[1e12 + 1e3 * signal, -1e-200 * signal, np.full(len(signal), 7)]

@@ -62,6 +62,7 @@ VARIANTS = {
     "decimal comma": respelt("price", continental),
     "spaces": respelt("price", lambda v: f"{v:,.2f}".replace(",", "\N{NO-BREAK SPACE}")),
     "money": respelt("price", lambda v: f"${v:,.2f}" if v > 0 else f"(${-v:,.2f})"),
+    "sign last": respelt("price", lambda v: f"EUR {v}" if v > 0 else f"{-v}-", "#DIV/0!"),
     "minus sign": respelt("price", lambda v: str(v).replace("-", "\N{MINUS SIGN}")),
     "per cent": respelt("price", lambda v: f"{100 * v}%"),
     "upper case": respelt("town", lambda v: f" {v.upper()}  ", "N/A "),
@@ -98,6 +99,8 @@ def column(*cells):
         (["13/02/2024", "02/14/2024"], "13/02/2024"),
         ([*map(str, range(50)), "<5"], "<5"),
         ([*map(str, range(50)), "12 kg"], "12 kg"),
+        ([*map(str, range(50)), "about 12"], "about 12"),
+        ([f"{i}.5" if i % 3 else f"{i}-{i + 1}" for i in range(50)], "0-1"),
         ([f"{i} kg" for i in range(50)], "0 kg"),
         ([*(f"2024-01-{i:02}" for i in range(1, 30)), "2024-02-30"], "2024-02-30"),
         ([1.0, np.inf], "infinity"),
@@ -168,6 +171,8 @@ def test_columns_are_matched_by_name():
         assert_array_equal(encoder.codes(CLEAN.to_numpy()), CODES)
     with pytest.raises(ValueError, match="unique"):
         encoder.fit(CLEAN[["town", "town"]])
+    with pytest.raises(ValueError, match="separator"):
+        encoder.fit(pd.read_csv(io.StringIO(CLEAN.to_csv(sep=";"))))
     numbered = CLEAN.set_axis(range(5), axis=1)
     assert_array_equal(TableEncoder().fit(numbered).codes(numbered.iloc[:, ::-1]), CODES)
 

@@ -44,3 +44,8 @@ def encode(codes: Tensor, features: Mapping[str, Tensor]) -> Tensor:
     for shape, other in ((RAMP, _clip(u, 0, 1)), (EQUAL, pt.eq(u, like(u, 0))), (GAP, gap)):
         value = pt.switch(pt.eq(features["shape"], like(u, shape)), other.astype(u.dtype), value)
     return (value - features["shift"]) * features["gain"]
+
+
+def gate(opening: Tensor) -> Tensor:
+    """``1 + 10 * opening``: a feature's scale. Adam moves it ten times as fast as a weight."""
+    return 1 + 10 * opening

@@ -29,7 +29,7 @@ _MLP = """coefs_ intercepts_ n_layers_ n_outputs_ out_activation_ backend_ n_ite
     _state _state_of _split_state"""
 _TABULAR = """encoder_ members_ n_outputs_ out_activation_ n_iter_ loss_curves_
     validation_loss_curves_"""
-_ENCODER = "columns_ coding_ encoding_ suffixes_"
+_ENCODER = "columns_ coding_ encoding_ suffixes_ effects_"
 
 # A private attribute's name in files, which outlasts any renaming in the code.
 _FIELD_OF = {

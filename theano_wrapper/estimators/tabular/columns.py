@@ -121,17 +121,16 @@ def _kind(cells: Cells, counts: np.ndarray) -> str:
         readable = [text for text in sample if not all(map(math.isnan, reader(text)))]
         share = sum(sample[text] for text in readable) / sample.total()
         words = sample.keys() - readable
-        if cells.form == "category" and kind == "number":
-            fractions = sum(reader(text)[0] % 1 != 0 for text in readable)
-            if fractions <= _MANY_VALUES:
-                continue
+        fractions = sum(reader(text)[0] % 1 != 0 for text in readable) if kind == "number" else 0
+        if cells.form == "category" and kind == "number" and fractions <= _MANY_VALUES:
+            continue
         # Punctuation alone, such as a dash, is how people mark an empty cell.
         if readable and not any(char.isalnum() for word in words for char in word):
             return kind
         few_words = len(words) <= _FEW_WORDS and not any(map(_QUANTITY.fullmatch, words))
-        if len(readable) > _FEW_VALUES and (
-            few_words or (share >= _MOSTLY and len(readable) > 2 * _FEW_VALUES)
-        ):
+        mostly = share >= _MOSTLY and len(readable) > 2 * _FEW_VALUES
+        measured = share >= 0.5 and fractions > _FEW_VALUES
+        if (few_words and len(readable) > _FEW_VALUES) or mostly or measured:
             return kind
     quantities = [text for text in sample if _QUANTITY.fullmatch(text)]
     units = {text.lstrip("-0123456789., ") for text in quantities}
@@ -186,7 +185,9 @@ def _read_text(column: Column, cells: Cells) -> np.ndarray:
         text = fold(_spelt(item))
         if is_gap(text) or not any(map(str.isalnum, text)):
             continue
-        lossy = _QUANTITY.fullmatch(text) if kind == "number" else any(map(str.isdigit, text))
+        # A cell such as a12 or #DIV/0! holds no quantity, so it loses nothing as a gap.
+        label = kind == "number" and text.isalnum() and not _QUANTITY.fullmatch(text)
+        lossy = not label and any(map(str.isdigit, text)) and not text.startswith("#")
         # A stray word is a gap, but nothing else in sight means that this is another column.
         if lossy or (len(unread) == len(values) and text not in column["levels"]):
             _refuse(cells.name, item, f"is not a plain {kind} like those that the column holds")

@@ -12,9 +12,11 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from theano_wrapper.checks import check_count
 from theano_wrapper.estimators.tabular.columns import describe, read
+from theano_wrapper.estimators.tabular.effects import FEW_VALUES, MOST_LEVELS, find_effects, look_up
 from theano_wrapper.estimators.tabular.features import (
     Code,
     Feature,
+    count_bins,
     date_parts,
     gap_features,
     level_features,
@@ -39,7 +41,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ----------
     n_bins : int, optional
         The most bins for a number. By default it depends on the table's size.
-    max_levels : int, default=128
+    max_levels : int, default=64
         The most flags for a category. Rare and new levels raise none.
     categorical : list of names or positions, optional
         Columns to take as categories whatever they look like, such as numeric identifiers.
@@ -53,6 +55,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         How ``codes`` scales the values: ``column``, ``unit``, ``period``, ``centre``, ``scale``.
     encoding_ : dict of arrays of shape (n_features_out,)
         What ``theano_wrapper.graph.encoding.encode`` takes.
+    effects_ : list of dict
+        Codes that first replace a value among ``keys`` by one of ``values``, and others by 0.
+        Only the encoder inside a tabular estimator has any, since they come from the target.
     n_features_in_ : int
     feature_names_in_ : array of shape (n_features_in_,)
         Present if X was a frame. Later frames are matched by name, and other columns are ignored.
@@ -71,7 +76,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         n_bins: int | None = None,
-        max_levels: int = 128,
+        max_levels: int = 64,
         categorical: Sequence[str | int] | None = None,
     ) -> None:
         self.n_bins = n_bins
@@ -99,6 +104,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if table.named:
             self.feature_names_in_ = np.array([cells.name for cells in table.columns], object)
 
+        self.coding_ = {name: np.array([value])[:0] for name, value in Code(0)._asdict().items()}
+        self.encoding_ = {name: np.zeros(0, dtype) for name, dtype in FIELDS.items()}
+        self.suffixes_: list[str] = []
+        self.effects_: list[dict[str, Any]] = []
         n_bins, plans = self._bins(table.shape[0]), []
         for j, (column, cells) in enumerate(zip(self.columns_, table.columns, strict=True)):
             if column["kind"] == "ignored":
@@ -111,8 +120,32 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             plans.append((code, features + gap_features(values)))
             if column["kind"] == "date":
                 plans += [number_features(part, values, n_bins) for part in date_parts(j)]
-        self._keep([plan for plan in plans if plan[1]])
+        # A table with nothing to tell still gets one feature, which is always 0.
+        self._extend([plan for plan in plans if plan[1]] or [(Code(-1), [Feature("none", GAP)])])
         return self
+
+    def _fit_effects(
+        self, table: Table, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ) -> list[np.ndarray]:
+        """Add a code for each effect, and return the columns that training must use for them.
+
+        ``rows`` lists the table's rows in random order. ``targets`` and ``weights`` follow it.
+        """
+        training_codes = []
+        for j, (column, cells) in enumerate(zip(self.columns_, table.columns, strict=True)):
+            category = column["kind"] == "category"
+            if column["kind"] == "ignored" or (category and len(column["labels"]) <= FEW_VALUES):
+                continue
+            if category and len(column["labels"]) == self.max_levels:
+                column = describe(cells, MOST_LEVELS, categorical=True)
+            for effect in find_effects(read(column, cells)[rows], not category, targets, weights):
+                self.columns_[j], place = column, len(self.coding_["column"])
+                self.effects_.append({"code": place, "keys": effect.keys, "values": effect.values})
+                code, features = number_features(Code(j, f"effect{place}"), effect.out_of_fold, 8)
+                self._extend([(code, features)])
+                training_codes.append(np.zeros(table.shape[0], np.float32))
+                training_codes[-1][rows] = code(effect.out_of_fold)
+        return training_codes
 
     def _categorical(self, table: Table) -> set[int]:
         names = [cells.name for cells in table.columns]
@@ -132,18 +165,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _bins(self, rows: int) -> int:
         if self.n_bins is not None:
             return check_count("n_bins", self.n_bins)
-        return 8
+        numbers = sum(column["kind"] in ("number", "date") for column in self.columns_)
+        return count_bins(rows, numbers)
 
-    def _keep(self, plans: list[tuple[Code, list[Feature]]]) -> None:
-        # A table with nothing to tell still gets one feature, which is always 0.
-        plans = plans or [(Code(-1), [Feature("constant", GAP)])]
-        codes = zip(Code._fields, zip(*[code for code, _ in plans], strict=True), strict=True)
-        self.coding_ = {name: np.array(values) for name, values in codes}
-        rows = [{"source": i, **f._asdict()} for i, (_, some) in enumerate(plans) for f in some]
-        self.encoding_ = {
-            name: np.array([row[name] for row in rows], dtype) for name, dtype in FIELDS.items()
-        }
-        self.suffixes_ = [row["name"] for row in rows]
+    def _extend(self, plans: list[tuple[Code, list[Feature]]]) -> None:
+        numbered = enumerate(plans, len(self.coding_["column"]))
+        rows = [{"source": i, **f._asdict()} for i, (_, features) in numbered for f in features]
+        for name, old in self.coding_.items():
+            self.coding_[name] = np.append(old, [getattr(code, name) for code, _ in plans])
+        for name, old in self.encoding_.items():
+            self.encoding_[name] = np.append(old, np.array([row[name] for row in rows], old.dtype))
+        self.suffixes_ += [row["name"] for row in rows]
 
     def codes(self, X: Any) -> np.ndarray:
         """Return the float32 matrix of shape (rows, n_codes) that the features are made from.
@@ -182,12 +214,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _codes(self, table: Table) -> np.ndarray:
         rows = zip(*[self.coding_[name].tolist() for name in Code._fields], strict=True)
         matrix = np.zeros((table.shape[0], len(self.coding_["column"])), np.float32)
+        effects = {effect["code"]: effect for effect in self.effects_}
         column, values = -1, None
         for i, code in enumerate(map(Code._make, rows)):
             if code.column != column:
                 column = code.column
                 values = read(self.columns_[column], table.columns[column])
-            if values is not None:
+            if values is not None and i in effects:
+                matrix[:, i] = code(look_up(effects[i]["keys"], effects[i]["values"], values))
+            elif values is not None:
                 matrix[:, i] = code(values)
         return matrix
 

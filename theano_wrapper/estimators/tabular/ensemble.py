@@ -16,6 +16,7 @@ from theano_wrapper.checks import Random, check_choice, check_count, check_numbe
 from theano_wrapper.estimators.networks import freeze
 from theano_wrapper.estimators.settings import hidden_sizes
 from theano_wrapper.estimators.tabular import folds, graphs
+from theano_wrapper.estimators.tabular.effects import MOST_TARGETS
 from theano_wrapper.estimators.tabular.encoder import TableEncoder
 from theano_wrapper.estimators.tabular.frames import Table, read_table
 from theano_wrapper.estimators.tabular.members import Plan, fit_members, layers
@@ -23,7 +24,11 @@ from theano_wrapper.graph.encoding import FIELDS
 from theano_wrapper.graph.losses import Loss
 from theano_wrapper.graph.structure import Tensor, replace
 from theano_wrapper.training.inputs import all_or_nothing, check_weights, weighted_rows
-from theano_wrapper.training.settings import Plateau, Recipe, Solver
+from theano_wrapper.training.settings import Patience, Recipe, Solver
+
+_WIDTH_STEP = 32
+# The strength of the penalty on the features' gates, times the root of the number of rows.
+_SPARSITY = 0.5
 
 
 class TabularEnsemble(BaseEstimator):
@@ -72,7 +77,8 @@ class TabularEnsemble(BaseEstimator):
                 raise ValueError("X_val and y_val must be given together.")
             plan = self._plan(read_table(X), y, sample_weight, X_val, y_val)
             outcomes, error = fit_members(plan, self.n_jobs)
-            self.members_ = [layers(outcome.params) for outcome in outcomes]
+            width = len(self.encoder_.suffixes_)
+            self.members_ = [layers(outcome.params, width) for outcome in outcomes]
             self.loss_curves_ = [outcome.train_loss for outcome in outcomes]
             self.validation_loss_curves_ = [outcome.valid_loss for outcome in outcomes]
             self.n_iter_ = max(outcome.epochs for outcome in outcomes)
@@ -109,30 +115,39 @@ class TabularEnsemble(BaseEstimator):
             codes, targets = self._learn(table, y, weights)
             keys = folds.row_keys(codes, targets)
 
-        valid = None
+        # From this order on, the result does not depend on that of the table's rows.
+        order = np.argsort(keys, kind="stable")[random.permutation(len(keys))]
+        effects = self.encoder_._fit_effects(table, order, _summary(targets[order]), weights[order])
+        codes = np.column_stack([codes, *effects]) if effects else codes
+
+        valid, n_folds = None, 1
         if X_val is not None:
             table = self.encoder_._read(X_val, type(self).__name__)
             held = self._targets(self._check_targets(table, y_val, "y_val"), "y_val")
             ones = self._weigh(targets, weights, held, np.ones(len(held)))
             valid = _rows(self.encoder_._codes(table), held, ones)
         weights = self._weigh(targets, weights, targets, weights)
-        train = _rows(codes, targets, weights)
-        # In this order, the result does not depend on that of the table's rows.
-        order, n_folds = train.order[np.argsort(keys[train.order], kind="stable")], 1
+        arrays, order = _rows(codes, targets, weights).arrays, order[weights[order] > 0]
         if valid is None:
             strata = targets if targets.ndim == 1 else targets[:, 0]
-            order, n_folds = folds.folds(order, strata, self.n_members, random)
+            order, n_folds = folds.folds(order, strata, self.n_members)
 
+        # Features that are always 0 round the width up, so that like tables share compiled code.
+        spare = -len(self.encoder_.suffixes_) % _WIDTH_STEP
+        fields = {
+            name: np.pad(array, (0, spare)) for name, array in self.encoder_.encoding_.items()
+        }
+        numbers = {"dropout": self.dropout, "sparsity": _SPARSITY / math.sqrt(len(order))}
         recipe, batch_size = self._recipe(len(order) - (valid is None) * len(order) // n_folds)
         return Plan(
-            sizes=[len(self.encoder_.encoding_["source"]), *hidden, self.n_outputs_],
+            sizes=[len(fields["source"]), *hidden, self.n_outputs_],
             output=self.out_activation_,
             loss=freeze(self.loss, 2, np.dtype(np.float32)),
-            numbers={**self.encoder_.encoding_, **self._units(), "dropout": self.dropout},
+            numbers={**fields, **self._units(), **numbers},
             bias=self._bias(targets, weights),
             recipe=recipe,
             batch_size=batch_size,
-            train=Rows(train.arrays, order),
+            train=Rows(arrays, order),
             valid=valid,
             n_folds=n_folds,
             seeds=np.frombuffer(random.bytes(4 * self.n_members), "<u4").tolist(),
@@ -150,9 +165,10 @@ class TabularEnsemble(BaseEstimator):
 
     def _recipe(self, rows: int) -> tuple[Recipe, int]:
         """Return how to train on this many rows, and the rows in a batch."""
-        steps = math.ceil(rows / 128)
-        solver = Solver("adamw", beta_2=0.95, weight_decay=0.02, average=0.99)
-        stopping = Plateau(0.0, 10)
+        steps = math.ceil(rows / np.clip(rows // 100, 128, 1024))
+        solver = Solver("adamw", beta_2=0.95, epsilon=1e-12, weight_decay=0.02, average=0.99)
+        # A member that has been gaining for long gets long to gain again.
+        stopping = Patience(max(6 * steps, 150), p_inc=1.4, imp_thresh=0.998)
         recipe = Recipe(
             solver, self.learning_rate_init, self.max_iter, stopping, "loss", self.backend
         )
@@ -217,6 +233,14 @@ class TabularEnsemble(BaseEstimator):
         }
         mean, spread = replace(graph.outputs, constants)
         return graph.codes, mean, spread
+
+
+def _summary(targets: np.ndarray) -> np.ndarray:
+    """Return a few columns that stand for the targets: clipped numbers, or flags of classes."""
+    if targets.ndim == 2:
+        return np.clip(targets[:, :MOST_TARGETS], -8, 8)
+    commonest = np.argsort(-np.bincount(targets), kind="stable")
+    return targets[:, None] == commonest[: 1 if len(commonest) == 2 else MOST_TARGETS]
 
 
 def _weighty(table: Table, y: np.ndarray, weights: np.ndarray) -> tuple[Table, Any, Any]:

@@ -8,6 +8,11 @@ from theano_wrapper.graph.encoding import EQUAL, GAP, RAMP, SMOOTH
 
 DAY = 86400.0
 
+# Numbers share about this many ramps, since time and memory grow with them.
+_RAMPS = 400
+# A network leans first on its larger inputs, so a trend comes before its details.
+_SMOOTH_GAIN = 1.5
+
 
 class Code(NamedTuple):
     """``(value - centre) / scale``, after ``floor(value / unit) % period`` if there is a period."""
@@ -37,6 +42,11 @@ class Feature(NamedTuple):
     slope: float = 1.0
     shift: float = 0.0
     gain: float = 1.0
+
+
+def count_bins(rows: int, n_numbers: int) -> int:
+    """Return how many bins a table of this size gives each of its numbers."""
+    return int(np.clip(min(rows**0.5 / 2.5, _RAMPS / max(1, n_numbers)), 4, 32))
 
 
 def date_parts(column: int) -> list[Code]:
@@ -90,7 +100,10 @@ def number_features(code: Code, values: np.ndarray, n_bins: int) -> tuple[Code, 
             edges = np.union1d(edges, distinct[np.rint(spare).astype(np.intp)])
     widths = np.maximum(np.diff(edges), 1e-30)
     above = 1 - np.searchsorted(ordered, edges[:-1] + widths / 2) / len(ordered)
+    # However many ramps there are, together they vary about as much as eight do.
+    gain = min(1, (8 / len(widths)) ** 0.5)
     ramps = [
-        Feature(f"bin{i}", RAMP, edges[i], 1 / widths[i], above[i]) for i in range(len(widths))
+        Feature(f"bin{i}", RAMP, edges[i], 1 / widths[i], above[i], gain)
+        for i in range(len(widths))
     ]
-    return code, [Feature("", SMOOTH), *ramps]
+    return code, [Feature("", SMOOTH, gain=_SMOOTH_GAIN), *ramps]

@@ -1,7 +1,5 @@
 """Which rows each member trains and validates on."""
 
-from typing import Any
-
 import numpy as np
 
 from theano_wrapper.training.inputs import hold_out
@@ -46,16 +44,13 @@ def merge_copies(codes: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> np
     return merged
 
 
-def folds(
-    rows: np.ndarray, strata: np.ndarray, n_members: int, random: Any
-) -> tuple[np.ndarray, int]:
-    """Order ``rows`` so that every nth makes a fold that spans ``strata``. Also return n."""
+def folds(rows: np.ndarray, strata: np.ndarray, n_members: int) -> tuple[np.ndarray, int]:
+    """Sort shuffled ``rows`` so that every nth makes a fold across ``strata``. Also return n."""
     if len(rows) < 2:
         raise ValueError(
             f"Too few rows to hold some out for validation: n_samples={len(rows)}. "
             "Give more rows, or pass X_val and y_val."
         )
-    rows = rows[random.permutation(len(rows))]
     rows = rows[np.argsort(strata[rows], kind="stable")]
     return rows, min(len(rows), max(n_members, LEAST_FOLDS))
 

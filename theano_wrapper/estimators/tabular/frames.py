@@ -1,6 +1,7 @@
 """Taking the columns out of a data frame or an array."""
 
 import datetime
+import re
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -56,6 +57,10 @@ def read_table(X: Any, wanted: Any = None) -> Table:
         frame = nw.from_native(X, eager_only=True)
         if 0 in frame.shape:
             raise ValueError(f"X needs at least one row and one column, got shape {frame.shape}.")
+        if frame.shape[1] == 1 and re.search("[;\t]", str(frame.columns[0])):
+            raise ValueError(
+                f"X has the one column {frame.columns[0]!r}. Was it read with the wrong separator?"
+            )
         names = frame.columns if wanted is None else wanted(frame.columns)
         return Table([_from_series(str(name), frame.get_column(name)) for name in names], True)
     if isinstance(X, list | tuple):

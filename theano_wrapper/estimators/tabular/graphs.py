@@ -7,11 +7,13 @@ from functools import lru_cache
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 
 from theano_wrapper import backends
 from theano_wrapper.backends import Function, Layout
 from theano_wrapper.estimators.networks import Template
-from theano_wrapper.graph.encoding import FIELDS, encode
+from theano_wrapper.graph import penalties
+from theano_wrapper.graph.encoding import FIELDS, encode, gate
 from theano_wrapper.graph.losses import Loss, mean_loss, row_losses
 from theano_wrapper.graph.structure import Tensor, replace
 from theano_wrapper.layers import DenseStack
@@ -64,32 +66,44 @@ def _in_units(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
 
 @lru_cache(maxsize=32)
 def training(depth: int, output: str, loss: Loss, dropout: bool) -> Template:
-    """Return one member's objective. Its parameters are a scale for each feature, then the layers'.
+    """Return one member's objective. Its parameters are one for each feature's ``gate``, then the layers'.
 
     The data are codes, targets and weights of mean 1. The constants are those of ``ENCODING``,
-    "dropout", and the "centre" and "scale" by which a user's loss sees the target's own units.
+    "dropout", "sparsity", and the "centre" and "scale" of the target, for a user's loss.
     """
     model, weights = _member(depth, output, dropout), pt.fvector("sample_weight")
-    centre, scale, gate = (_placeholder(name) for name in ("centre", "scale", "gate"))
+    centre, scale, opening = (_placeholder(name) for name in ("centre", "scale", "opening"))
+    sparsity = pytensor.shared(np.zeros((), np.float32), "sparsity")
 
     def in_units(prediction: Tensor, target: Tensor) -> Tensor:
         assert callable(loss)
-        return loss(_in_units(prediction, centre, scale), _in_units(target, centre, scale))
+        values = loss(_in_units(prediction, centre, scale), _in_units(target, centre, scale))
+        return values / scale.max()  # Or the squares of large gradients would overflow.
 
     converts = callable(loss) and output != "softmax"
     losses = row_losses(in_units if converts else loss, output, model.logits, model.y)
     # Scaling the first matrix's rows scales the features, and needs no gradient for them.
-    first = model.weights[0]
-    losses, *sites = replace([losses, *model.dropout], {first: gate[:, None] * first})
+    first, gates = model.weights[0], gate(opening)
+    losses, *sites = replace([losses, *model.dropout], {first: gates[:, None] * first})
+    fit = mean_loss(losses * weights)
+    # In proportion to the loss, the penalty suits any units, and fades where there is no noise.
+    penalty = sparsity * disconnected_grad(pt.abs(fit)) * penalties.l1([gates])
     objective = Objective(
         [ENCODING.codes, model.y, weights],
-        [gate, *model.params],
-        mean_loss(losses * weights),
+        [opening, *model.params],
+        fit + penalty,
         losses,
         weights,
+        report=fit,
         dropout=dict(zip(sites, model.dropout.values(), strict=True)),
     )
-    supplied = [*ENCODING.inputs, centre, scale, *[rate for rate, _ in model.dropout.values()]]
+    supplied = [
+        *ENCODING.inputs,
+        centre,
+        scale,
+        sparsity,
+        *[rate for rate, _ in model.dropout.values()],
+    ]
     return Template(objective, {variable: variable.name for variable in supplied})
 
 

@@ -23,17 +23,18 @@ class TabularClassifier(ClassifierMixin, TabularEnsemble):
     """An ensemble of small networks that classifies the rows of a raw table, without tuning.
 
     The table may hold numbers, text, categories, dates and gaps: see ``TableEncoder``. Each member
-    holds out another part of the rows, and keeps the parameters that did best on it.
+    holds out another part of the rows, goes back to the epoch that did best on it, and finishes
+    with a few epochs on all the rows.
 
     Parameters
     ----------
-    hidden_layer_sizes : int or sequence of int, default=(128, 64)
+    hidden_layer_sizes : int or sequence of int, default=(96, 48)
     n_members : int, default=5
-    dropout : float, default=0.1
+    dropout : float, default=0.05
         The share of each hidden layer's outputs that training zeroes.
-    learning_rate_init : float, default=3e-3
+    learning_rate_init : float, default=4e-3
     max_iter : int, default=500
-        The most epochs for a member.
+        The most epochs for a member, before it finishes.
     loss : "log_loss" or function, default="log_loss"
         A function takes PyTensor matrices of probabilities and of 0 or 1 targets, each of shape
         (rows, n_classes), and returns a value for each row or class.
@@ -54,9 +55,9 @@ class TabularClassifier(ClassifierMixin, TabularEnsemble):
     members_ : list of lists of float32 arrays
         For each member, each layer's matrix and bias in turn.
     loss_curves_, validation_loss_curves_ : lists of lists of float
-        For each member, each epoch's loss.
+        For each member, the loss in each epoch before it finished.
     n_iter_ : int
-        The most epochs that a member ran.
+        The length of the longest of those curves.
     n_features_in_, n_outputs_ : int
     feature_names_in_ : array of shape (n_features_in_,)
         Present if X was a frame.
@@ -75,11 +76,11 @@ class TabularClassifier(ClassifierMixin, TabularEnsemble):
 
     def __init__(
         self,
-        hidden_layer_sizes: int | Sequence[int] = (128, 64),
+        hidden_layer_sizes: int | Sequence[int] = (96, 48),
         *,
         n_members: int = 5,
-        dropout: float = 0.1,
-        learning_rate_init: float = 3e-3,
+        dropout: float = 0.05,
+        learning_rate_init: float = 4e-3,
         max_iter: int = 500,
         loss: Loss = "log_loss",
         class_weight: Any = None,
@@ -163,11 +164,11 @@ class TabularRegressor(MultiOutputMixin, RegressorMixin, TabularEnsemble):
 
     def __init__(
         self,
-        hidden_layer_sizes: int | Sequence[int] = (128, 64),
+        hidden_layer_sizes: int | Sequence[int] = (96, 48),
         *,
         n_members: int = 5,
-        dropout: float = 0.1,
-        learning_rate_init: float = 3e-3,
+        dropout: float = 0.05,
+        learning_rate_init: float = 4e-3,
         max_iter: int = 500,
         loss: Loss = "squared_error",
         categorical: Sequence[str | int] | None = None,

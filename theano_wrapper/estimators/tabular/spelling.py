@@ -16,7 +16,7 @@ UNREADABLE: Readings = (math.nan, math.nan)
 _GAPS = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "#n/a", "#na"}
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
-_CURRENCY = r"(?: ?[$€£¥₹] ?)?"
+_CURRENCY = r"(?: ?(?:[$€£¥₹]|usd|eur|gbp|chf) ?)?"
 _AMOUNT = re.compile(rf"([-+]?){_CURRENCY}([-+]?)([\d.,' ]*?\d[.,]?)(e[-+]?\d+)?{_CURRENCY}( ?%)?")
 # With a decimal point, then with a decimal comma. Indian grouping has pairs before the last three.
 _DIGITS = [
@@ -47,7 +47,7 @@ def tidy(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
         text = text.translate({0x2212: "-", 0x2013: "-", 0x2019: "'", 0x200B: None, 0xFEFF: None})
-    return " ".join(text.split())
+    return " ".join(text.replace("\0", "").split())
 
 
 def fold(text: str) -> str:
@@ -68,8 +68,9 @@ def read_number(text: str) -> Readings:
         return _seconds(time), _seconds(time)
     if text in ("inf", "+inf", "-inf", "infinity", "-infinity"):
         return float(text), float(text)
-    # Accountants put a negative amount in brackets, and spreadsheets mark text with an apostrophe.
+    # Accountants bracket a negative amount or put its sign last. Spreadsheets mark text with '.
     text = f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text.removeprefix("'")
+    text = f"-{text[:-1]}" if text.endswith("-") else text
     amount = _AMOUNT.fullmatch(text) if len(text) < 100 else None
     if amount is None or (amount[1] and amount[2]):
         return UNREADABLE
