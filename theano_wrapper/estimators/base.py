@@ -1,21 +1,19 @@
 """What a fitted MLP estimator can compute."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.op import Op
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from theano_wrapper.checks import check_count
 from theano_wrapper.errors import ShapeError
 from theano_wrapper.estimators import networks
+from theano_wrapper.estimators.cloning import SymbolicEstimator
 from theano_wrapper.estimators.networks import Network, Traced
 from theano_wrapper.graph.activations import Activation
 from theano_wrapper.graph.losses import Loss
@@ -79,7 +77,7 @@ def _evaluator(
     return Evaluator(model.X, [expression(model, n_out)], params, backend)
 
 
-class BaseMLP(BaseEstimator):
+class BaseMLP(SymbolicEstimator):
     """An MLP held as ``coefs_`` and ``intercepts_``, which every call reads afresh."""
 
     activation: Activation
@@ -98,16 +96,6 @@ class BaseMLP(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters, none of which is an estimator."""
-        # A PyTensor op such as pt.tanh has a get_params of its own, which means something else.
-        return super().get_params(deep=False)
-
-    def __sklearn_clone__(self) -> Self:
-        ops = {name: value for name, value in self.get_params().items() if isinstance(value, Op)}
-        plain = copy.copy(self).set_params(**dict.fromkeys(ops)) if ops else self
-        return BaseEstimator.__sklearn_clone__(plain).set_params(**ops)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")
