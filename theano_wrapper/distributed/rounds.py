@@ -21,7 +21,7 @@ from theano_wrapper.backends.cancellation import raise_if_cancelled
 from theano_wrapper.backends.shuffling import new_shuffler
 from theano_wrapper.training import summing
 from theano_wrapper.training.chunks import Chunk, gather
-from theano_wrapper.training.lbfgs import FullBatch, unpack
+from theano_wrapper.training.fullbatch import unpack
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.parts import Descent, Feed, Task, no_rows
 from theano_wrapper.training.session import Session, State
@@ -66,8 +66,7 @@ class _Trainee:
         """The objective with a slope added to its cost, and the constants of the slope."""
         plain = self.task.objective
         tilt, slopes = summing.slope(plain.params)
-        report = plain.cost if plain.report is None else plain.report
-        return replace(plain, cost=plain.cost + tilt, report=report), slopes
+        return replace(plain, cost=plain.cost + tilt, report=plain.recorded), slopes
 
 
 @dataclass
@@ -131,7 +130,7 @@ def _sample_gradient(params: list[np.ndarray], seed: list[int], *parts: _Part) -
     sizes = np.array([len(part.rows.order) for part in parts])
     draws = zip(parts, sizes, random.multinomial(_SAMPLE_ROWS, sizes / sizes.sum()), strict=True)
     rows = gather([Rows(part.rows.arrays, random.integers(n, size=k)) for part, n, k in draws])
-    batch = FullBatch(task.objective, params, task.constants(0), rows, task.recipe.backend)
+    batch = task.full_batch(params, rows, share=0)
     return np.concatenate(batch(params, int(random.integers(2**32)))[2:], axis=None)
 
 

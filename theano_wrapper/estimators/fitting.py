@@ -1,35 +1,20 @@
-"""How an MLP estimator sets up a fit: a plan, a session, and what it keeps of the outcome."""
+"""The calls that fit an MLP estimator."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from numbers import Integral
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
-
-from theano_wrapper.backends import Layout, Rows
+from theano_wrapper.backends import Rows
 from theano_wrapper.backends.shuffling import new_shuffler
-from theano_wrapper.estimators import networks, sampling, settings
-from theano_wrapper.estimators.history import Callback, History, conclude, out_of_epochs
-from theano_wrapper.estimators.rows import RowReader
+from theano_wrapper.estimators import sampling, settings
+from theano_wrapper.estimators.history import Callback, History
+from theano_wrapper.estimators.solving import SolvingMLP
 from theano_wrapper.estimators.streaming import MLPTask
-from theano_wrapper.training import lbfgs, loop
+from theano_wrapper.training.fullbatch import FullBatch
 from theano_wrapper.training.inputs import all_or_nothing, check_validation
-from theano_wrapper.training.loop import Outcome
 from theano_wrapper.training.memmaps import Blocks, is_large, validation_blocks
-from theano_wrapper.training.objective import Objective
-from theano_wrapper.training.session import Session, State
-from theano_wrapper.training.settings import Recipe
-from theano_wrapper.training.sources import InMemory, Source
+from theano_wrapper.training.sources import InMemory
 from theano_wrapper.training.streams import streams
-
-
-class Plan(NamedTuple):
-    """What to minimise, the values of its constants, and the parameters to start from."""
-
-    objective: Objective
-    constants: list[np.ndarray]
-    params: list[np.ndarray]
 
 
 def has_epochs(mlp: Any) -> bool:
@@ -39,26 +24,13 @@ def has_epochs(mlp: Any) -> bool:
     return True
 
 
-class TrainableMLP(RowReader):
+class TrainableMLP(SolvingMLP):
     """Fitting, for any kind of target."""
 
-    _losses: Collection[str]
-    solver: str
-    alpha: float
-    l1: float
-    max_iter: int
-    max_fun: int
-    tol: float
-    shuffle: bool
-    random_state: Any
-    verbose: int
     warm_start: bool
     early_stopping: bool
-    t_: int
-    # The last fit's checkpoint, with the solver and the monitor that it belongs to. The defaults
-    # serve a model whose public attributes were copied in from elsewhere.
-    _state: Mapping[str, np.ndarray] = MappingProxyType({})
-    _state_of: Sequence[str] = ("", "")
+    shuffle: bool
+    random_state: Any
 
     def _keep_settings(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
@@ -104,7 +76,7 @@ class TrainableMLP(RowReader):
             return self._task().fit(Blocks.of(X, y, sample_weight), given, callback=callback)
         check_validation(X_val, y_val, sample_weight_val)
         with all_or_nothing(self):
-            recipe = self._recipe(X_val is not None, callback)
+            recipe = self._recipe(X_val is not None)
             random = sampling.random_state(self.random_state)
             resumed = self.warm_start and hasattr(self, "coefs_")
             train, weigh = self._training_rows(X, y, sample_weight, resumed)
@@ -112,31 +84,22 @@ class TrainableMLP(RowReader):
             if X_val is not None:
                 train, valid = self._given_validation(train, weigh, X_val, y_val, sample_weight_val)
             elif recipe.monitor != "train":
-                train, valid = self._held_out_validation(
-                    train, resumed and recipe.monitor == "loss", random
-                )
+                orders = self._split(train, self._split_random(recipe, resumed, random))
+                train, valid = (Rows(train.arrays, order) for order in orders)
             plan = self._plan(params, train, valid)
-            history = History(self)
-            history.begin(resumed, valid is not None)
+            history = History(self, callback).begin(resumed, valid is not None)
             if self.solver == "lbfgs":
-                problem = (plan.objective, params, plan.constants)
-                gradient = lbfgs.FullBatch(*problem, train, self.backend)
-                validate = valid and lbfgs.FullBatch(*problem, valid, self.backend, validate=True)
-                outcome, unfinished = self._fit_lbfgs(
-                    gradient, validate, params, gradient.backend, history, callback
-                )
+                problem = (plan.objective, params, plan.constants())
+                gradient = FullBatch(*problem, train, self.backend)
+                validate = valid and FullBatch(*problem, valid, self.backend, validate=True)
+                self._run_lbfgs(gradient, validate, params, gradient.backend, history)
             else:
-                shuffler = new_shuffler(random)
-                session = self._session(plan, recipe, train, shuffler, self._carry(recipe, resumed))
-                if resumed and valid is not None and recipe.monitor == "loss":
-                    # The rows may be new, so the loss to beat is measured and not remembered.
-                    session.arrays["best"][...] = np.divide(*session.measure(params, valid))
-                source = self._source(train, valid)
-                outcome = self._run(session, source, self.max_iter, history, callback)
+                shuffler, state = new_shuffler(random), self._carry(recipe, resumed)
+                session = self._session(plan, recipe, train, shuffler, state)
+                self._run(session, self._source(train, valid), history, resumed)
                 if not isinstance(self.random_state, Integral):
                     sampling.catch_up(random, shuffler, session.shuffler)
-                unfinished = out_of_epochs(self.max_iter)
-        conclude(outcome, unfinished)
+        history.conclude()
         return self
 
     def fit_stream(
@@ -201,123 +164,9 @@ class TrainableMLP(RowReader):
                 shuffler = new_shuffler(random)
                 history.begin(resumed, validated=False)
             session = self._session(self._plan(params, train, None), recipe, train, shuffler, state)
-            outcome = self._run(session, self._source(train, None), 1, history)
-        conclude(outcome, None)
+            self._run(session, self._source(train, None), history, incremental=True)
+        history.conclude()
         return self
-
-    def _recipe(self, has_validation_rows: bool, callback: Callback | None = None) -> Recipe:
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a function of the estimator, got {callback!r}.")
-        settings.check_settings(self, self._losses)
-        return settings.recipe(self, has_validation_rows)
-
-    def _start(self, dtype: np.dtype, resumed: bool, random: Any = None) -> list[np.ndarray]:
-        """Return the parameters to train from."""
-        sizes = [self.n_features_in_, *settings.hidden_sizes(self), self.n_outputs_]
-        self.n_layers_ = len(sizes)
-        if not resumed:
-            self.__dict__.pop("_split_state", None)
-            self._state, self._state_of = {}, ["", ""]
-            return sampling.initial_params(sizes, self.activation, dtype, random)
-        params, present = self._parameters()
-        if present != sizes:
-            raise ValueError(
-                f"hidden_layer_sizes is {sizes[1:-1]}, but the network to carry on from has "
-                f"{present[1:-1]}. Fit with warm_start=False to start again."
-            )
-        return params
-
-    def _carry(self, recipe: Recipe, resumed: bool, incremental: bool = False) -> State:
-        """Return what a fit takes over from the last: all of it only for ``partial_fit``."""
-        if not resumed:
-            return {}
-        state, (solver, monitor) = self._state, self._state_of
-        if state and incremental and solver == self.solver:
-            carried = {**state, "seen": np.array(self.t_)}
-            if recipe.solver.schedule == "constant":
-                del carried["factor"]
-        else:
-            carried = {"seen": np.array(self.t_)}
-            carried.update({name: state[name] for name in ("best", "counter") if name in state})
-        if monitor != recipe.monitor or monitor == "loss":
-            carried = {k: v for k, v in carried.items() if k not in ("best", "counter")}
-        return carried
-
-    def _plan(
-        self, params: list[np.ndarray], train: Rows, valid: Rows | None, penalised: bool = True
-    ) -> Plan:
-        dtype = params[0].dtype
-        activation = networks.freeze(self.activation, 1, dtype)
-        self.__dict__.pop("_traced", None)
-        if isinstance(activation, networks.Traced):
-            self._traced = activation
-        problem = networks.Problem(
-            networks.Network(len(params) // 2, activation, self.out_activation_, dtype),
-            networks.freeze(self.loss, 2, dtype),
-            averaged=self.loss == "squared_error" and self.n_outputs_ > 1,
-            weighted=len(train.arrays) == 3,
-            scored=valid is not None,
-            l1=self.l1 > 0,
-            dropout=self.dropout > 0,
-        )
-        numbers: dict[str, Any] = {
-            "half_alpha": penalised * self.alpha / 2,
-            "l1": penalised * self.l1,
-            "dropout": self.dropout,
-            "n_outputs": self.n_outputs_,
-        }
-        template = networks.training_template(problem)
-        if valid is not None and "r2_scale" in template.names.values():
-            numbers.update(networks.r2_numbers(*[a[valid.order] for a in valid.arrays[1:]]))
-        return Plan(template.objective, template.constants(numbers), params)
-
-    def _session(
-        self, plan: Plan, recipe: Recipe, train: Rows, shuffler: np.ndarray, state: State
-    ) -> Session:
-        # A warm start with the same seed must not draw the last fit's dropout masks again.
-        state = {"seed": np.array((int(shuffler[0]) + self.t_) % 2**32), **state}
-        layouts = [Layout.of_rows(array) for array in train.arrays]
-        return Session(
-            plan.objective, recipe, plan.params, layouts, shuffler, state, plan.constants
-        )
 
     def _source(self, train: Rows, valid: Rows | None) -> InMemory:
         return InMemory(train, valid, settings.batch_size(self, len(train.order)), self.shuffle)
-
-    def _run(
-        self,
-        session: Session,
-        source: Source,
-        epochs: int,
-        history: History,
-        callback: Callback | None = None,
-    ) -> Outcome:
-        """Run the fit loop and store its outcome."""
-        self.backend_ = session.backend
-        outcome = loop.fit(session, source, epochs, history.watcher(callback, session))
-        history.record(outcome, session)
-        self.best_loss_ = session["best"] if session.recipe.monitor == "train" else None
-        self._state, self._state_of = outcome.state, [self.solver, session.recipe.monitor]
-        return outcome
-
-    def _fit_lbfgs(
-        self,
-        gradient: lbfgs.Gradient,
-        validate: Callable[..., Any] | None,
-        params: list[np.ndarray],
-        backend: str,
-        history: History,
-        callback: Callback | None,
-    ) -> tuple[Outcome, str]:
-        """Run L-BFGS and store its outcome. Also return what to warn of if it did not converge."""
-        self.backend_, self._state = backend, {}
-        limits = (self.max_iter, self.max_fun, self.tol)
-        outcome, loss, reason = lbfgs.fit(
-            gradient, params, *limits, history.watcher(callback, None), validate
-        )
-        history.record(outcome, None)
-        self.loss_ = self.best_loss_ = loss
-        return outcome, (
-            f"lbfgs failed to converge after {outcome.epochs} iterations ({reason}). "
-            "Raise max_iter or max_fun, or scale the data."
-        )

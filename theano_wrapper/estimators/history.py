@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -21,13 +21,20 @@ class History:
     Parameters
     ----------
     mlp : estimator
+    callback : function, optional
+        The user's, to call after each epoch.
     """
 
-    def __init__(self, mlp: Any) -> None:
-        self.mlp, self.recorded = mlp, 0
+    # What to warn of if the fit does not converge.
+    unfinished: str | None = None
+
+    def __init__(self, mlp: Any, callback: Callback | None = None) -> None:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of the estimator, got {callback!r}.")
+        self.mlp, self._callback, self._recorded = mlp, callback, 0
         self._factor = float(mlp._state.get("factor", 1.0))
 
-    def begin(self, resumed: bool, validated: bool) -> None:
+    def begin(self, resumed: bool, validated: bool) -> Self:
         """Start the curves. Those carried on are copied, so that a failed fit can be undone."""
         mlp = self.mlp
         if not resumed:
@@ -38,16 +45,17 @@ class History:
             setattr(mlp, name, list(past or ()) if wanted else None)
         mlp.best_loss_ = None
         mlp.best_validation_score_ = max(mlp.validation_scores_ or (), default=None)
+        return self
 
     def record(self, outcome: Outcome, session: Session | None, copy: bool = False) -> None:
         """Store the parameters, and the epochs that are new since the last call."""
-        mlp, new = self.mlp, slice(self.recorded, None)
+        mlp, new, self._outcome = self.mlp, slice(self._recorded, None), outcome
         params = [param.copy() for param in outcome.params] if copy else outcome.params
         mlp.coefs_, mlp.intercepts_ = params[::2], params[1::2]
         # As in scikit-learn, t_ counts only what a stochastic solver sees.
         if session is not None:
             mlp.t_ = int(session["seen"])
-        mlp.n_iter_ = self.recorded = outcome.epochs
+        mlp.n_iter_ = self._recorded = outcome.epochs
         mlp.loss_curve_ += outcome.train_loss[new]
         if outcome.epochs:
             mlp.loss_ = outcome.train_loss[-1]
@@ -58,10 +66,9 @@ class History:
             scores = [-math.inf if best is None else best, *outcome.valid_score[new]]
             mlp.best_validation_score_ = max(scores)
 
-    def watcher(
-        self, callback: Callback | None, session: Session | None
-    ) -> Callable[[Outcome], object] | None:
+    def watcher(self, session: Session | None) -> Callable[[Outcome], object] | None:
         """Return what to call after each epoch, or None if the loop may run undisturbed."""
+        callback = self._callback
 
         def watch(outcome: Outcome) -> object:
             if self.mlp.verbose:
@@ -95,20 +102,12 @@ class History:
             print(stalled, f"Setting learning rate to {recipe.rate * factor:f}")
         self._factor = factor
 
-
-def out_of_epochs(max_iter: int) -> str:
-    """Return the warning for a stochastic solver that has not converged."""
-    return (
-        f"Stochastic Optimizer: Maximum iterations ({max_iter}) reached and the "
-        "loss may still be falling. Raise max_iter to train for longer."
-    )
-
-
-def conclude(outcome: Outcome, unfinished: str | None, stacklevel: int = 3) -> None:
-    """Raise or warn of whatever ended a fit before it converged."""
-    if isinstance(outcome.error, KeyboardInterrupt):
-        warnings.warn("Training interrupted by user.", stacklevel=stacklevel)
-    elif outcome.error is not None:
-        raise outcome.error
-    elif unfinished and not (outcome.converged or outcome.stopped_by_callback):
-        warnings.warn(unfinished, ConvergenceWarning, stacklevel=stacklevel)
+    def conclude(self, stacklevel: int = 3) -> None:
+        """Raise or warn of whatever ended the fit before it converged."""
+        outcome = self._outcome
+        if isinstance(outcome.error, KeyboardInterrupt):
+            warnings.warn("Training interrupted by user.", stacklevel=stacklevel)
+        elif outcome.error is not None:
+            raise outcome.error
+        elif self.unfinished and not (outcome.converged or outcome.stopped_by_callback):
+            warnings.warn(self.unfinished, ConvergenceWarning, stacklevel=stacklevel)

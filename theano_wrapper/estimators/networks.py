@@ -9,10 +9,11 @@ import pytensor
 import pytensor.tensor as pt
 
 from theano_wrapper.graph import penalties
-from theano_wrapper.graph.activations import Activation, shift_logits
+from theano_wrapper.graph.activations import Activation, log_softmax
 from theano_wrapper.graph.losses import Huber, Loss, Quantile
+from theano_wrapper.graph.scores import hits, r2_terms
 from theano_wrapper.graph.stability import differentiate
-from theano_wrapper.graph.structure import Tensor, fingerprint, like, replace, row_count
+from theano_wrapper.graph.structure import Tensor, fingerprint, replace, row_count
 from theano_wrapper.layers import DenseStack
 from theano_wrapper.training.objective import Objective
 
@@ -127,30 +128,14 @@ def training_template(problem: Problem) -> Template:
         n_outputs = constant("n_outputs")
         report, losses = (total / n_outputs + penalty) / mass, losses / n_outputs
     if problem.scored and model.output_activation in ("softmax", "logistic"):
-        scores = _hits(model)
+        predicted = model.predict if model.y.ndim == 1 else model.logits > 0
+        scores = hits(predicted, model.y).astype(model.dtype)
     elif problem.scored:
-        errors = pt.sqr(model.activated - model.y)
-        scores = (constant("r2_share", 1) - errors * constant("r2_scale", 1)).sum(axis=1)
+        share, scale = constant("r2_share", 1), constant("r2_scale", 1)
+        scores = r2_terms(model.activated, model.y, share, scale)
     cost = (total + penalty) / mass
     objective = Objective(data, model.params, cost, losses, weights, scores, report, model.dropout)
     return Template(objective, names)
-
-
-def r2_numbers(targets: np.ndarray, weights: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """Return the constants that make the mean score on these rows R², averaged over outputs."""
-    targets = targets.astype(np.float64, copy=False)
-    variance = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
-    # A constant output scores 0.
-    share = (np.ptp(targets, axis=0) > 0) / targets.shape[1]
-    return {"r2_share": share, "r2_scale": share / np.where(share > 0, variance, 1)}
-
-
-def _hits(model: DenseStack) -> Tensor:
-    """1 for each row whose labels are all predicted, and otherwise 0."""
-    if model.output_activation == "softmax":
-        return pt.eq(model.predict, model.y).astype(model.dtype)
-    misses = pt.abs((model.logits > 0).astype(model.dtype) - model.y).sum(axis=1)
-    return pt.eq(misses, like(misses, 0)).astype(model.dtype)
 
 
 def class_numbers(model: DenseStack, n_outputs: int) -> Tensor:
@@ -174,8 +159,7 @@ def probabilities(model: DenseStack, n_outputs: int) -> Tensor:
 def log_probabilities(model: DenseStack, n_outputs: int) -> Tensor:
     """The logarithm of ``probabilities``, finite also where they round to 0."""
     if model.output_activation == "softmax":
-        shifted, odds = shift_logits(model.logits)
-        return shifted - pt.log(odds.sum(axis=1, keepdims=True))
+        return log_softmax(model.logits)
     return -pt.softplus(-_both_sides(model.logits, n_outputs))
 
 

@@ -15,6 +15,7 @@ from theano_wrapper.training.inputs import (
     match_storage,
     weighted_rows,
 )
+from theano_wrapper.training.settings import Recipe
 
 
 def _rows(X: Any, targets: np.ndarray, weights: np.ndarray | None) -> Rows:
@@ -67,16 +68,10 @@ class RowReader(BaseMLP):
             train = weighted_rows(train.arrays, np.ones(len(train.order), X.dtype))
         return train, match_storage(_rows(X, targets, weights), train)
 
-    def _held_out_validation(
-        self, rows: Rows, as_before: bool, random: np.random.RandomState
-    ) -> tuple[Rows, Rows]:
-        train, valid = self._split(rows, self._split_random(as_before, random))
-        return Rows(rows.arrays, train), Rows(rows.arrays, valid)
-
     def _split_random(
-        self, as_before: bool, random: np.random.RandomState
+        self, recipe: Recipe, resumed: bool, random: np.random.RandomState
     ) -> np.random.RandomState:
-        if as_before and hasattr(self, "_split_state"):
+        if resumed and recipe.monitor == "loss" and hasattr(self, "_split_state"):
             # A new split would validate on rows that the last fit trained on.
             return sampling.move_to(np.random.RandomState(0), self._split_state)
         self._split_state: np.ndarray = new_shuffler(random)

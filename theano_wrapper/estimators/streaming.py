@@ -1,6 +1,5 @@
 """An MLP estimator's fit on data that is reached a part at a time."""
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +11,8 @@ from theano_wrapper.backends import Rows
 from theano_wrapper.backends.shuffling import new_shuffler
 from theano_wrapper.estimators import sampling, settings
 from theano_wrapper.estimators.base import FLOATS, float_type
-from theano_wrapper.estimators.history import Callback, History, conclude, out_of_epochs
+from theano_wrapper.estimators.history import Callback, History
+from theano_wrapper.estimators.solving import Plan
 from theano_wrapper.training import summing
 from theano_wrapper.training.chunks import Chunk, condense, outline
 from theano_wrapper.training.inputs import (
@@ -21,10 +21,8 @@ from theano_wrapper.training.inputs import (
     check_weights,
     number_labels,
 )
-from theano_wrapper.training.lbfgs import FullBatch
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.parts import Feed, Parts, Task, no_rows
-from theano_wrapper.training.session import Session
 from theano_wrapper.training.weights import class_factors, weigh_classes
 
 
@@ -44,33 +42,27 @@ class MLPTask(Task):
     ) -> Any:
         mlp = self.model
         with all_or_nothing(mlp):
-            self.recipe = mlp._recipe(valid is not None, callback)
+            self.recipe = mlp._recipe(valid is not None)
             random = sampling.random_state(mlp.random_state)
             resumed, self.share = mlp.warm_start and hasattr(mlp, "coefs_"), mlp.validation_fraction
             self._learn(data, valid, classes, resumed)
             self.start = mlp._start(self._dtype, resumed, random)
-            on_loss = resumed and self.recipe.monitor == "loss"
             if valid is None and self.recipe.monitor != "train":
-                data, valid = data.split(self, mlp._split_random(on_loss, random))
+                data, valid = data.split(self, mlp._split_random(self.recipe, resumed, random))
             if valid is not None:
                 self._scored = self.blank if is_classifier(mlp) else self._condensed(valid)
-            history = History(mlp)
-            history.begin(resumed, valid is not None)
-            self._shuffler, self._state = new_shuffler(random), mlp._carry(self.recipe, resumed)
+            history = History(mlp, callback).begin(resumed, valid is not None)
+            self.shuffler = new_shuffler(random)
+            self.state = mlp._with_seed(mlp._carry(self.recipe, resumed), self.shuffler)
 
             train, checks = data.feed(self, "y"), valid.feed(self, "y_val") if valid else None
             if mlp.solver == "lbfgs":
-                outcome, unfinished = self._fit_lbfgs(train, checks, history, callback)
+                self._run_lbfgs(train, checks, history)
             else:
                 batch_size = self._batch_size(data)
                 session, source = summing.begin(self, train, checks, batch_size, mlp.shuffle)
-                if on_loss and checks is not None:
-                    session.arrays["best"][...] = np.divide(
-                        *summing.measure(checks, self.start)[:2]
-                    )
-                outcome = mlp._run(session, source, mlp.max_iter, history, callback)
-                unfinished = out_of_epochs(mlp.max_iter)
-        conclude(outcome, unfinished, stacklevel=4)
+                mlp._run(session, source, history, resumed)
+        history.conclude(stacklevel=4)
         return mlp
 
     def _learn(self, data: Parts, valid: Parts | None, classes: Any, resumed: bool) -> None:
@@ -124,14 +116,11 @@ class MLPTask(Task):
         size = settings.batch_size(mlp, data.size or np.iinfo(np.int64).max)
         return None if size == data.size else size
 
-    def _fit_lbfgs(self, train: Feed, valid: Feed | None, *watchers: Any) -> tuple[Any, str]:
-        backend = self.recipe.backend
-        backend = FullBatch(
-            self.objective, self.start, self.constants(), self.blank, backend
-        ).backend
+    def _run_lbfgs(self, train: Feed, valid: Feed | None, history: History) -> None:
+        batch = self.full_batch(self.start, self.blank)
         validate = None if valid is None else partial(summing.measure, valid)
         gradient = partial(summing.gradient, train)
-        return self.model._fit_lbfgs(gradient, validate, self.start, backend, *watchers)
+        self.model._run_lbfgs(gradient, validate, self.start, batch.backend, history)
 
     def labels(self, chunk: Chunk) -> np.ndarray | None:
         return self.model._labels(chunk.X, chunk.y, "y") if is_classifier(self.model) else None
@@ -150,27 +139,18 @@ class MLPTask(Task):
         return np.append(train, valid), len(train)
 
     @cached_property
-    def _plans(self) -> list[Any]:
-        """The plans with and without the penalties."""
-        return [self.model._plan(self.start, self.blank, self._scored, on) for on in (True, False)]
+    def _plan(self) -> Plan:
+        return self.model._plan(self.start, self.blank, self._scored)
 
     @property
     def objective(self) -> Objective:
-        return self._plans[0].objective
+        return self._plan.objective
 
     def constants(self, share: float = 1.0) -> list[np.ndarray]:
-        pairs = zip(*[plan.constants for plan in self._plans], strict=True)
-        return [
-            np.asarray(full * share, full.dtype) if full.ndim == 0 and full > bare else full
-            for full, bare in pairs
-        ]
+        return self._plan.constants(share)
 
     def mass(self, rows: Rows) -> float:
         return rows.arrays[2][rows.order].sum(dtype=float) if self.weighted else len(rows.order)
-
-    def session(self, objective: Objective, constants: Sequence[Any], like: Rows) -> Session:
-        plan = self._plans[0]._replace(objective=objective, constants=constants)
-        return self.model._session(plan, self.recipe, like, self._shuffler, self._state)
 
 
 def _float_type(chunk: Chunk) -> np.dtype:

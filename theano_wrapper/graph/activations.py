@@ -58,6 +58,12 @@ def softmax(z: Tensor) -> Tensor:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def log_softmax(z: Tensor) -> Tensor:
+    """The logarithm of ``softmax(z)``, finite also where that rounds to 0."""
+    shifted, odds = shift_logits(z)
+    return shifted - pt.log(odds.sum(axis=1, keepdims=True))
+
+
 @dataclass(frozen=True)
 class Scaled:
     """``C * z``."""

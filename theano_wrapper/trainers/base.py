@@ -118,7 +118,7 @@ class BaseTrainer(BaseEstimator):
         if "_rate" not in vars(self):
             self._rate = pytensor.shared(np.float64(check_number("alpha", self.alpha)), "alpha")
         step = pytensor.shared(np.float64(0), "step")
-        _, gradients = objective.differentiate(step.zeros_like(), step)
+        _, _, *gradients = objective.differentiate(step.zeros_like(), step)
         fills = [self.alpha if start == "rate" else start for start in solver.rule.starts]
         states = [
             tuple(pytensor.shared(np.full_like(p.get_value(), fill)) for fill in fills)

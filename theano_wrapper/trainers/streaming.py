@@ -1,6 +1,5 @@
 """A trainer's fit on data that is reached a part at a time."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
-from theano_wrapper.backends import Layout, Rows
+from theano_wrapper.backends import Rows
 from theano_wrapper.backends.shuffling import new_shuffler
 from theano_wrapper.checks import check_random
 from theano_wrapper.trainers.data import (
@@ -23,10 +22,8 @@ from theano_wrapper.trainers.data import (
 from theano_wrapper.training import summing
 from theano_wrapper.training.chunks import BLOCK_VALUES, Chunk, outline
 from theano_wrapper.training.inputs import all_or_nothing
-from theano_wrapper.training.lbfgs import FullBatch
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.parts import Parts, Task
-from theano_wrapper.training.session import Session
 
 
 class TrainerTask(Task):
@@ -56,7 +53,7 @@ class TrainerTask(Task):
             if self.weighted:
                 self._mean_weight = train.census(self).weight / train.census(self).rows
             self.note_layout(data)
-            self.start, self._shuffler = trainer._params(self.blank), new_shuffler(random)
+            self.start, self.shuffler = trainer._params(self.blank), new_shuffler(random)
 
             batch_size = self._batch_size(data)
             if batch_size is None:
@@ -98,19 +95,13 @@ class TrainerTask(Task):
     def _check_mean(self, chunk: Chunk) -> str:
         """Refuse a cost whose parts do not add up, and return the back end that runs it."""
         arrays, count = self.convert(chunk, "y"), min(chunk.size, 30)
-
-        def batch(rows: np.ndarray) -> FullBatch:
-            sample = Rows.all(*[array[rows % count] for array in arrays])
-            return FullBatch(
-                self.objective, self.start, self.constants(), sample, self.recipe.backend
-            )
-
-        rows = np.arange(3 * count)
+        rows, cut = np.arange(3 * count) % count, count // 2 + 1
         batches = [
-            batch(part) for part in (rows, rows, rows[: count // 2 + 1], rows[count // 2 + 1 :])
+            self.full_batch(self.start, Rows.all(*[array[part] for array in arrays]))
+            for part in (rows, rows, rows[:cut], rows[cut:])
         ]
         whole, again, head, tail = (float(each(self.start)[0]) for each in batches)
-        share = (count // 2 + 1) / len(rows)
+        share = cut / len(rows)
         noisy = bool(self.objective.dropout) or whole != again
         if not noisy and abs(share * head + (1 - share) * tail - whole) > 1e-4 * abs(whole) + 1e-7:
             raise ValueError(
@@ -148,10 +139,6 @@ class TrainerTask(Task):
 
     def mass(self, rows: Rows) -> float:
         return len(rows.order)
-
-    def session(self, objective: Objective, constants: Sequence[Any], like: Rows) -> Session:
-        layouts = [Layout.of_rows(array) for array in like.arrays]
-        return Session(objective, self.recipe, self.start, layouts, self._shuffler, {}, constants)
 
 
 def _teach(supervised: bool, preprocessor: Any, chunk: Chunk) -> Any:

@@ -14,6 +14,9 @@ from theano_wrapper.training.sources import Source
 # How long the compiled loop runs between returns to Python.
 _SECONDS_PER_CALL = 0.05
 
+# A fit that ends with this many epochs at this many times its first loss may have diverged.
+_LAST_EPOCHS, _RISE = 10, 3
+
 
 @dataclass
 class Outcome:
@@ -78,6 +81,8 @@ def fit(
                 outcome.stopped_by_callback = bool(callback(outcome))
         if validated and not np.isfinite(session["best"]):
             raise _divergence(session, outcome.epochs, outcome.valid_loss[-1])
+        if not outcome.stopped_by_callback and _has_ended_worse(session, source, outcome):
+            raise _divergence(session, outcome.epochs, outcome.train_loss[-1])
     except (DivergenceError, KeyboardInterrupt) as error:
         outcome.error = error
 
@@ -85,8 +90,7 @@ def fit(
         outcome.params = session.group("kept")
     if isinstance(outcome.error, DivergenceError):
         # An epoch's loss trails its last update, so the kept parameters may already be ruined.
-        kept, start = (source.training_loss(session, p) for p in (outcome.params, session.start))
-        if not kept <= start:
+        if _is_worse(session, source, outcome.params):
             outcome.params = session.start
     elif outcome.error is None:
         outcome.state = session.checkpoint()
@@ -95,9 +99,22 @@ def fit(
 
 def _has_surged(session: Session, source: Source, outcome: Outcome) -> bool:
     """Confirm a surge on all the rows, since the first batch alone may have been an easy one."""
-    start_loss = max(session["start_loss"], abs(source.training_loss(session, session.start)))
+    start_loss = max(session["start_loss"], abs(source.loss(session, session.start)))
     session.arrays["start_loss"][...] = start_loss
-    return outcome.train_loss[-1] > SURGE * start_loss
+    return outcome.train_loss[-1] > SURGE * max(start_loss, SURGE)
+
+
+def _has_ended_worse(session: Session, source: Source, outcome: Outcome) -> bool:
+    """Catch a blow-up that saturating units keep finite. Before the end, it may yet recover."""
+    last = sorted(outcome.train_loss[-_LAST_EPOCHS:])
+    if len(last) < _LAST_EPOCHS or last[_LAST_EPOCHS // 2] <= _RISE * session["start_loss"]:
+        return False
+    return _is_worse(session, source, session.group("kept"))
+
+
+def _is_worse(session: Session, source: Source, params: list[np.ndarray]) -> bool:
+    """Tell whether ``params`` fit the training rows worse than those at the start."""
+    return not source.loss(session, params) <= source.loss(session, session.start)
 
 
 def _divergence(session: Session, epoch: int, loss: float) -> DivergenceError:

@@ -51,6 +51,11 @@ class Objective:
                 "X or y. Was it built from another model?"
             )
 
+    @property
+    def recorded(self) -> Tensor:
+        """The training loss to record."""
+        return self.cost if self.report is None else self.report
+
     @cached_property
     def _graphs(self) -> list[Tensor]:
         rates = [rate for rate, _ in self.dropout.values() if isinstance(rate, Tensor)]
@@ -72,11 +77,26 @@ class Objective:
         # As a frozenset, the key remembers its hash.
         return frozenset([(structure, len(self.data), len(self.params), *absent, *noise)])
 
-    def differentiate(self, seed: Tensor, step: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Return the training loss to record and each parameter's gradient, with dropout on."""
-        graphs = [self.cost, self.cost if self.report is None else self.report]
+    def differentiate(self, seed: Tensor, step: Tensor) -> list[Tensor]:
+        """Return the cost, the loss to record and each parameter's gradient, with dropout on."""
+        graphs = [self.cost, self.recorded]
         cost, report = stabilise(with_dropout(graphs, self.dropout, seed, step))
-        return report, differentiate(cost, self.params)
+        return [cost, report, *differentiate(cost, self.params)]
+
+    def validation_totals(self) -> dict[str, Tensor]:
+        """Return the weighted sum of the rows' losses, their weight, and any sum of scores."""
+        weights = self.weights
+        weight = self.data[0].shape[0].astype("float64") if weights is None else weights.sum()
+
+        def total(values: Tensor) -> Tensor:
+            if values.ndim == 0:
+                return values * weight
+            return (values if weights is None else values * weights).astype("float64").sum()
+
+        totals = {"valid_loss": total(stabilise([self.losses])[0]), "valid_weight": weight}
+        if self.scores is not None:
+            totals["valid_score"] = total(self.scores)
+        return totals
 
 
 def descend(

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from theano_wrapper.backends import Rows
+from theano_wrapper.backends import Layout, Rows
 from theano_wrapper.training.chunks import Census, Chunk, outline
+from theano_wrapper.training.fullbatch import FullBatch
 from theano_wrapper.training.inputs import check_weights, match_storage
 from theano_wrapper.training.objective import Objective
-from theano_wrapper.training.session import Session
+from theano_wrapper.training.session import Session, State
 from theano_wrapper.training.settings import Recipe
 
 T = TypeVar("T")
@@ -74,6 +75,8 @@ class Task(ABC):
     # Set by ``fit`` before it asks for a feed.
     recipe: Recipe
     start: list[np.ndarray]
+    shuffler: np.ndarray
+    state: State | None = None
     blank: Rows
     weighted: bool
     # The share of rows to hold out, when no validation rows are given.
@@ -120,9 +123,19 @@ class Task(ABC):
     def mass(self, rows: Rows) -> float:
         """Return what the cost divides its sum over ``rows`` by."""
 
-    @abstractmethod
     def session(self, objective: Objective, constants: Sequence[Any], like: Rows) -> Session:
         """Start the fit's session, on ``objective`` and on data laid out as ``like``."""
+        layouts = [Layout.of_rows(array) for array in like.arrays]
+        return Session(
+            objective, self.recipe, self.start, layouts, self.shuffler, self.state, constants
+        )
+
+    def full_batch(
+        self, params: Sequence[np.ndarray], rows: Rows, share: float = 1.0, validate: bool = False
+    ) -> FullBatch:
+        """Return the objective on ``rows``, which bear ``share`` of the penalty."""
+        constants = self.constants(share)
+        return FullBatch(self.objective, params, constants, rows, self.recipe.backend, validate)
 
     def census(self, chunk: Chunk) -> Census:
         return Census.of(chunk.counts(), self.labels(chunk))

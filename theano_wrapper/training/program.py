@@ -9,7 +9,6 @@ from theano_wrapper import backends
 from theano_wrapper.backends import Layout, Loop, LoopGraph
 from theano_wrapper.backends.cache import cached
 from theano_wrapper.graph.schedules import SCHEDULES, SMALLEST_RATE
-from theano_wrapper.graph.stability import stabilise
 from theano_wrapper.graph.stopping import STOPPING
 from theano_wrapper.graph.structure import Tensor, like, replace
 from theano_wrapper.graph.updates import moving_average
@@ -58,22 +57,6 @@ def companions(recipe: Recipe) -> dict[str, str | int]:
     return {**kept, "kept": "param"}
 
 
-def validation_totals(objective: Objective) -> dict[str, Tensor]:
-    """Return the weighted sums of loss and score over some rows, and the sum of their weights."""
-    weights = objective.weights
-    weight = objective.data[0].shape[0].astype("float64") if weights is None else weights.sum()
-
-    def total(values: Tensor) -> Tensor:
-        if values.ndim == 0:
-            return values * weight
-        return (values if weights is None else values * weights).astype("float64").sum()
-
-    totals = {"valid_loss": total(stabilise([objective.losses])[0]), "valid_weight": weight}
-    if objective.scores is not None:
-        totals["valid_score"] = total(objective.scores)
-    return totals
-
-
 class _Epoch:
     """The symbolic state of a fit, and the updates of each stage."""
 
@@ -90,7 +73,7 @@ class _Epoch:
 
     def step(self) -> dict[Tensor, Tensor]:
         now, params, solver = self.scalars, self.objective.params, self.recipe.solver
-        loss, gradients = self.objective.differentiate(now["seed"], now["step"])
+        _, loss, *gradients = self.objective.differentiate(now["seed"], now["step"])
         slots = [self.arrays[f"solver{i}"] for i in range(len(solver.rule.starts))]
         states = [tuple(slot[i] for slot in slots) for i in range(len(params))]
         step, rows = now["step"] + 1, self.objective.data[0].shape[0]
@@ -110,13 +93,13 @@ class _Epoch:
             now["step"]: step,
             now["train_loss"]: now["train_loss"] + loss.astype("float64") * rows,
             now["train_rows"]: now["train_rows"] + rows,
-            start: pt.switch(start > 0, start, pt.maximum(pt.abs(loss), SURGE)),
+            start: pt.switch(start > 0, start, pt.maximum(pt.abs(loss), 1)),
         }
 
     def validate(self) -> dict[Tensor, Tensor]:
         if not self.recipe.validates:
             return {}
-        totals = validation_totals(self.objective)
+        totals = self.objective.validation_totals()
         judged = dict(zip(self.objective.params, self.judged, strict=True))
         sums = replace(list(totals.values()), judged)
         return {self.scalars[k]: self.scalars[k] + v for k, v in zip(totals, sums, strict=True)}
@@ -129,7 +112,7 @@ class _Epoch:
 
         # x - x is NaN just when x is not finite.
         finite = ~pt.isnan(pt.add(train - train, *[(p - p).sum() for p in self.judged]))
-        surged = train > SURGE * now["start_loss"]
+        surged = train > SURGE * pt.maximum(now["start_loss"], SURGE)
         improved = finite & (watched < now["best"])
         keep = finite & ~surged if recipe.monitor == "train" else improved
 

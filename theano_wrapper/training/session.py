@@ -4,16 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from theano_wrapper import backends
 from theano_wrapper.backends import Layout, Rows
 from theano_wrapper.backends.memory import aligned_copy
+from theano_wrapper.training.fullbatch import FullBatch
 from theano_wrapper.training.objective import Objective
-from theano_wrapper.training.program import (
-    COUNTERS,
-    companions,
-    compile_program,
-    validation_totals,
-)
+from theano_wrapper.training.program import COUNTERS, companions, compile_program
 from theano_wrapper.training.settings import Recipe
 
 State = dict[str, np.ndarray]
@@ -53,7 +48,7 @@ class Session:
         state: Mapping[str, np.ndarray] | None = None,
         constants: Sequence[np.ndarray] | None = None,
     ) -> None:
-        self.objective, self.recipe, self.layouts = objective, recipe, tuple(data)
+        self.objective, self.recipe = objective, recipe
         self.start = [np.asarray(v, p.dtype) for v, p in zip(params, objective.params, strict=True)]
         if constants is None:
             constants = [constant.get_value(borrow=True) for constant in objective.constants]
@@ -108,19 +103,12 @@ class Session:
         self.program.loop.run(self._ordered, train, valid, batch_size, shuffler, records)
 
     def measure(self, params: Sequence[np.ndarray], rows: Rows) -> np.ndarray:
-        """Return the weighted sum of the loss of ``params`` on ``rows``, and the total weight."""
-        objective, values = self.objective, [*params, *self.constants]
-        layouts = [*(Layout(value.shape) for value in values), *self.layouts]
-        inputs = [*objective.params, *objective.constants, *objective.data]
-        totals = validation_totals(objective)
-        function = backends.function(
-            dict(zip(inputs, layouts, strict=True)),
-            [totals["valid_loss"], totals["valid_weight"]],
-            backend=self.backend,
-        )
+        """Return the objective's ``validation_totals`` for ``params`` on ``rows``."""
         size = max(1, _SLICE_VALUES // rows.arrays[0].shape[1])
         slices = np.split(rows.order, range(size, len(rows.order), size))
-        return np.sum([function(*values, *[a[part] for a in rows.arrays]) for part in slices], 0)
+        fixed = (self.objective, params, self.constants)
+        batches = (FullBatch(*fixed, Rows(rows.arrays, s), self.backend, True) for s in slices)
+        return np.sum([batch(params) for batch in batches], 0)
 
     def checkpoint(self) -> State:
         """Return the plain arrays that a later session needs to carry on exactly."""

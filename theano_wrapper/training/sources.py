@@ -15,8 +15,8 @@ class Source(Protocol):
     def advance(self, session: Session, records: np.ndarray) -> None:
         """Run at least one epoch and at most one for each row of ``records``, filling those."""
 
-    def training_loss(self, session: Session, params: list[np.ndarray]) -> float:
-        """Return the mean loss of ``params`` on all the training rows."""
+    def loss(self, session: Session, params: list[np.ndarray], valid: bool = False) -> float:
+        """Return the mean loss of ``params`` on all the training rows, or the ``valid`` ones."""
 
 
 @dataclass
@@ -31,6 +31,6 @@ class InMemory:
     def advance(self, session: Session, records: np.ndarray) -> None:
         session.run(self.train, self.valid, self.batch_size, self.shuffle, records)
 
-    def training_loss(self, session: Session, params: list[np.ndarray]) -> float:
-        loss, weight = session.measure(params, self.train)
+    def loss(self, session: Session, params: list[np.ndarray], valid: bool = False) -> float:
+        loss, weight, *_ = session.measure(params, (valid and self.valid) or self.train)
         return float(loss / weight)

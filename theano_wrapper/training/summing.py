@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from theano_wrapper.backends import Rows
 from theano_wrapper.graph.structure import Tensor
-from theano_wrapper.training.lbfgs import FullBatch, pack, unpack
+from theano_wrapper.training.fullbatch import pack, unpack
 from theano_wrapper.training.objective import Objective
 from theano_wrapper.training.parts import Descent, Feed, Task
 from theano_wrapper.training.session import Session
@@ -19,13 +19,12 @@ from theano_wrapper.training.session import Session
 Arrays = Sequence[np.ndarray]
 
 
-def gradient_totals(
+def _gradient_totals(
     params: Arrays, seed: float, step: float, task: Task, rows: Rows, position: int
 ) -> np.ndarray:
     """Return a part's rows, its mass, and its cost, loss and flat gradient times that mass."""
     # The first part alone bears a penalty that the cost divides by the mass.
-    constants, mass = task.constants(float(position == 0)), task.mass(rows)
-    batch = FullBatch(task.objective, params, constants, rows, task.recipe.backend)
+    batch, mass = task.full_batch(params, rows, float(position == 0)), task.mass(rows)
     with np.errstate(all="ignore"):
         totals = pack([0, 1, *batch(params, seed + position, step)]) * mass
     totals[0] = len(rows.order)
@@ -33,8 +32,7 @@ def gradient_totals(
 
 
 def _loss_totals(params: Arrays, task: Task, rows: Rows, position: int) -> np.ndarray:
-    backend = task.recipe.backend
-    return pack(FullBatch(task.objective, params, task.constants(), rows, backend, True)(params))
+    return pack(task.full_batch(params, rows, validate=True)(params))
 
 
 def measure(feed: Feed, params: Arrays) -> np.ndarray:
@@ -43,7 +41,7 @@ def measure(feed: Feed, params: Arrays) -> np.ndarray:
 
 
 def _mean_gradient(feed: Feed, params: Arrays, seed: float, step: float) -> tuple[float, list[Any]]:
-    totals = feed.total(partial(gradient_totals, params, seed, step))
+    totals = feed.total(partial(_gradient_totals, params, seed, step))
     means = totals[2:] / totals[1]
     with np.errstate(over="ignore"):
         return totals[0], [*means[:2], *unpack(means[2:], params)]
@@ -101,8 +99,8 @@ class InParts:
                 session.arrays[f"valid_{name}"][...] = total
         session.run(records=records[:1])
 
-    def training_loss(self, session: Session, params: list[np.ndarray]) -> float:
-        loss, weight, *_ = measure(self.train, params)
+    def loss(self, session: Session, params: list[np.ndarray], valid: bool = False) -> float:
+        loss, weight, *_ = measure((valid and self.valid) or self.train, params)
         return float(loss / weight)
 
 
