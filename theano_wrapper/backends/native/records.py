@@ -39,6 +39,8 @@ class Job(_Fields):
     ORDER = auto()
     ROWS = auto()
     BATCH = auto()
+    # The rows between comparisons of the team with its leader alone, or 0 for none.
+    STINT = auto()
     SHUFFLER = auto()
     VALID_FRAME = auto()
     VALID_ORDER = auto()
@@ -67,6 +69,22 @@ class Member(_Fields):
     PERIOD = auto()
     PYTHON_STATE = auto()
     HANDLE = auto()
+    # Time for each row in the last steps, and in the last that the leader took alone.
+    PACE = auto()
+    PACE_ALONE = auto()
+    # Stints still to do alone, and how many there were.
+    OWED = auto()
+    SPELL = auto()
+
+
+class Team(IntEnum):
+    """The words that threads share. The barrier's counter has its cache lines to itself."""
+
+    COUNTER = 0
+    ABORT = 16
+    FAULT = 17
+    SIZE = 18
+    POSITION = 19
 
 
 class Record:

@@ -1,4 +1,4 @@
-"""Native code that every graph shares: the argument check, a plain call, and the epoch loop."""
+"""Native code that every graph shares: the argument check, and the calls that Python makes."""
 
 import ctypes
 from functools import cache
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from theano_wrapper.backends.native.assembler import Module, Value
+from theano_wrapper.backends.native.epochs import EpochWriter
 from theano_wrapper.backends.native.jit import Machine, Target
 from theano_wrapper.backends.native.records import (
     ANY_LENGTH,
@@ -18,16 +19,15 @@ from theano_wrapper.backends.native.records import (
     Record,
 )
 from theano_wrapper.backends.native.shuffle import shuffle_module
-from theano_wrapper.backends.native.team import TeamWriter
 
 # In the units of ``stage.work``: when to release the GIL, and when threads may be worth starting.
 _RELEASE_WORK, BIG_WORK = 2**22, 2**25
 
 
-class _Runtime(TeamWriter):
+class _Runtime(EpochWriter):
     def __init__(self, target: Target) -> None:
         super().__init__(Module(optimise=False, library=shuffle_module()), target)
-        for write in (self._bind, self._apply, self._train, self._call, self._loop):
+        for write in (self._bind, self._apply, self.write_training, self._call, self._loop):
             write()
 
     def _bind(self) -> None:
@@ -72,62 +72,6 @@ class _Runtime(TeamWriter):
                 member[Member.NUMBER], member[Member.SIZE] = 0, 1
             args = [member.pointer(Member.FRAME), address, address, begin.value, end.value, rows]
             code.call(job.pointer(Job.STEP), args, "int64")
-
-    def _float_mode(self, scratch: Value, mode: Value | None = None) -> Value:
-        """Return the floating-point mode, and set ``mode`` or else flushing of subnormals."""
-        code = self.code
-        if self.target.is_x86:
-            code.call("llvm.x86.sse.stmxcsr", [scratch])
-            old = scratch.load("int32")
-            scratch.store(old | 0x8040 if mode is None else mode)
-            code.call("llvm.x86.sse.ldmxcsr", [scratch])
-            return old
-        return code.const(0, "int32")
-
-    def _train(self) -> None:
-        """One thread's part in a loop of epochs."""
-        with self._function("epochs", "ptr", "ptr") as (address, job_address):
-            code, member, job = self.code, Record(address), Record(job_address)
-            leader, shared = member[Member.NUMBER].eq(0), member[Member.SIZE] > 1
-
-            def run(stage: Job, frame: Job, order: Value, rows: Any) -> None:
-                args = [job.pointer(frame), address, order, 0, rows, rows]
-                code.leave_if(code.call(job.pointer(stage), args, "int64").ne(0))
-
-            with code.loop(0, job[Job.EPOCHS]) as epoch:
-                order, rows, batch = job.pointer(Job.ORDER), job[Job.ROWS], job[Job.BATCH]
-                with code.when(job[Job.SHUFFLER].ne(0)):
-                    with code.when(leader):
-                        code.call("shuffle", [order, rows, job.pointer(Job.SHUFFLER)], "int64")
-                    with code.when(shared):
-                        code.leave_if(self._own("barrier", address).ne(0))
-                with code.loop(0, rows, batch) as start:
-                    member[Member.LAST] = rows - start - 1
-                    run(
-                        Job.STEP, Job.FRAME, order.at(start, "int64"), (rows - start).at_most(batch)
-                    )
-                with code.when((rows := job[Job.VALID_ROWS]) > 0):
-                    member[Member.LAST] = rows - 1
-                    run(Job.VALIDATE, Job.VALID_FRAME, job.pointer(Job.VALID_ORDER), rows)
-                code.leave_if(job[Job.RECORDS].eq(0), 0)
-                run(Job.FINISH, Job.FRAME, order, 0)
-                record, width = Record(job.pointer(Job.RECORD)), job[Job.RECORD_WIDTH]
-                done = record.at(0).load("float64").ne(0) | member.pointer(Member.FAULT).load(
-                    "int64"
-                ).ne(0)
-                with code.when(leader), code.loop(0, width) as i:
-                    Record(job.pointer(Job.RECORDS))[epoch * width + i] = record[i]
-                # No thread may run ahead and change what decides whether the others go on.
-                with code.when(shared):
-                    code.leave_if(self._own("barrier", address).ne(0))
-                code.leave_if(done, 0)
-
-        with self._function("train", "ptr") as (address,):
-            scratch = self.code.stack(8)
-            job = self._join_team(Record(address))
-            mode = self._float_mode(scratch)
-            self._own("epochs", address, job.address)
-            self._float_mode(scratch, mode)
 
     def _call(self) -> None:
         with self._function("call", "ptr", "ptr", "ptr") as (address, arrays, workspace):

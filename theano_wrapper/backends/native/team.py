@@ -12,7 +12,7 @@ from typing import Any
 
 from theano_wrapper.backends.native.assembler import Code, Module, Value
 from theano_wrapper.backends.native.jit import Target
-from theano_wrapper.backends.native.records import INTERRUPTED, Job, Member, Record
+from theano_wrapper.backends.native.records import INTERRUPTED, Job, Member, Record, Team
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
@@ -21,9 +21,7 @@ MAX_THREADS = 64 if os.name == "posix" else 1
 _CLOCK_WORK, _POLL_NANOSECONDS = 2**25, 25_000_000
 _SPINS_BEFORE_YIELD = 200
 
-_MEMBER_BYTES = 128
-# The team's shared words. The barrier's counter has a cache line to itself.
-_COUNTER, _ABORT, _FAULT, _SIZE, _TEAM_BYTES = 0, 16, 17, 18, 192
+_MEMBER_BYTES, _TEAM_BYTES = 256, 192
 
 
 def _c_function(library: Any, name: str) -> int:
@@ -55,6 +53,13 @@ class TeamWriter:
     def _own(self, name: str, *args: Any) -> Value:
         return self.code.call(f"@{name}", args, "int64")
 
+    def _clock(self, scratch: Value) -> Value:
+        """Return the time in nanoseconds, or 0 where there is no clock. ``scratch`` is 16 bytes."""
+        now, clock = Record(scratch), getattr(time, "CLOCK_MONOTONIC", 0)
+        now[0] = now[1] = 0
+        self._libc("clock_gettime", [self.code.const(clock, "int32"), scratch])
+        return now[0] * 10**9 + now[1]
+
     @contextmanager
     def _spinning(self) -> Iterator[Any]:
         """Repeat the block politely, since the thread waited for may need this core."""
@@ -74,10 +79,10 @@ class TeamWriter:
             code, member = self.code, Record(address)
             team, goal = Record(member.pointer(Member.TEAM)), member[Member.ARRIVALS]
             member[Member.ARRIVALS] = goal = goal + member[Member.SIZE]
-            code.emit(f"atomicrmw add {team.at(_COUNTER)}, i64 1 acq_rel", "int64")
+            code.emit(f"atomicrmw add {team.at(Team.COUNTER)}, i64 1 acq_rel", "int64")
             with self._spinning() as again:
-                code.leave_if(team.watch(_COUNTER) >= goal, 0)
-                again(team.watch(_ABORT).eq(0))
+                code.leave_if(team.watch(Team.COUNTER) >= goal, 0)
+                again(team.watch(Team.ABORT).eq(0))
             code.leave_if(code.const(1, "bool"))
 
     def _tick(self) -> None:
@@ -85,32 +90,29 @@ class TeamWriter:
         with self._function("tick", "ptr", "int64") as (address, work):
             code, member = self.code, Record(address)
             team, job = Record(member.pointer(Member.TEAM)), Record(member.pointer(Member.JOB))
-            state, now = member.pointer(Member.PYTHON_STATE), Record(code.stack(16))
-            now[0] = now[1] = 0
+            state, scratch = member.pointer(Member.PYTHON_STATE), code.stack(16)
             # Only the calling thread has a Python state, and only it decides to stop.
-            code.leave_if(state.eq(0), team.watch(_ABORT))
+            code.leave_if(state.eq(0), team.watch(Team.ABORT))
             member[Member.SPENT] = spent = member[Member.SPENT] + work
             with code.when(job[Job.CANCEL].ne(0)):
-                team.publish(_ABORT, Record(job.pointer(Job.CANCEL)).watch(0))
+                team.publish(Team.ABORT, Record(job.pointer(Job.CANCEL)).watch(0))
             with code.when((spent > _CLOCK_WORK) & job[Job.MAIN_THREAD].ne(0)):
-                clock = code.const(getattr(time, "CLOCK_MONOTONIC", 0), "int32")
-                no_clock = self._libc("clock_gettime", [clock, now.address]).ne(0)
-                period = (now[0] * 10**9 + now[1]) // _POLL_NANOSECONDS
-                with code.when(no_clock | period.ne(member[Member.PERIOD])):
+                period = self._clock(scratch) // _POLL_NANOSECONDS
+                with code.when(period.eq(0) | period.ne(member[Member.PERIOD])):
                     self._python("PyEval_RestoreThread", [state])
                     raised = self._python("PyErr_CheckSignals", [], "int32")
                     self._python("PyEval_SaveThread", [], "ptr")
                     with code.when(raised.ne(0)):
-                        team.publish(_ABORT, 1)
+                        team.publish(Team.ABORT, 1)
                 member[Member.SPENT], member[Member.PERIOD] = 0, period
-            code.leave_if(team.watch(_ABORT).ne(0))
+            code.leave_if(team.watch(Team.ABORT).ne(0))
 
     def _join_team(self, member: Record) -> Record:
         """Wait until it is known how many threads could be started, and return the job."""
         team = Record(member.pointer(Member.TEAM))
-        with self.code.when(team.watch(_SIZE).eq(0)), self._spinning() as again:
-            again(team.watch(_SIZE).eq(0))
-        member[Member.SIZE] = team[_SIZE]
+        with self.code.when(team.watch(Team.SIZE).eq(0)), self._spinning() as again:
+            again(team.watch(Team.SIZE).eq(0))
+        member[Member.SIZE] = team[Team.SIZE]
         return Record(member.pointer(Member.JOB))
 
     def _launch(self) -> None:
@@ -118,14 +120,16 @@ class TeamWriter:
         kinds = ["ptr", "ptr", "ptr", "ptr", "int64", "int64"]
         with self._function("launch", *kinds) as (main, job, workspace, frame, rows, release):
             code = self.code
-            team, members = (
-                Record(code.stack(_TEAM_BYTES)),
-                code.stack(MAX_THREADS * _MEMBER_BYTES),
-            )
-            for field in (_COUNTER, _ABORT, _FAULT, _SIZE):
+            team = Record(code.stack(_TEAM_BYTES))
+            members = code.stack(MAX_THREADS * _MEMBER_BYTES)
+            for field in Team:
                 team[field] = 0
             size, null = code.cell(0), code.const(0, "ptr")
-            fields = {Member.WORKSPACE: workspace, Member.FAULT: team.at(_FAULT), Member.JOB: job}
+            fields = {
+                Member.WORKSPACE: workspace,
+                Member.FAULT: team.at(Team.FAULT),
+                Member.JOB: job,
+            }
             fields |= {Member.TEAM: team.address, Member.FRAME: frame, Member.ROWS: rows}
             with code.loop(0, Record(job)[Job.THREADS].at_least(1).at_most(MAX_THREADS)):
                 member = Record(members.at(size.value * _MEMBER_BYTES, "uint8"))
@@ -136,7 +140,7 @@ class TeamWriter:
                     args = [member.at(Member.HANDLE), null, main, member.address]
                     failed.value = self._libc("pthread_create", args)
                 size.value += failed.value.eq(0).to("int64")
-            team.publish(_SIZE, size.value)
+            team.publish(Team.SIZE, size.value)
             first = Record(members)
             with code.when(release.ne(0)):
                 first[Member.PYTHON_STATE] = self._python("PyEval_SaveThread", [], "ptr")
@@ -147,5 +151,5 @@ class TeamWriter:
             with code.when(release.ne(0)):
                 self._python("PyEval_RestoreThread", [first.pointer(Member.PYTHON_STATE)])
             code.leave_if(
-                code.const(1, "bool"), team[_ABORT].ne(0).where(INTERRUPTED, team[_FAULT])
+                code.const(1, "bool"), team[Team.ABORT].ne(0).where(INTERRUPTED, team[Team.FAULT])
             )
