@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ _linker = import_module("pytensor.link.jax.dispatch")
 jax.config.update("jax_enable_x64", _x64)
 
 Values = dict[int, Any]
+Packed = tuple[Any, Values]
 
 
 @contextmanager
@@ -114,12 +116,26 @@ class JaxLoop(Loop):
         self._layouts = [(variable.name, layout) for variable, layout in graph.data.items()]
         self._dtypes = [variable.dtype for variable in graph.data]
         self._stepped = [i for i, variable in enumerate(graph.state) if variable in graph.step]
+        written = {*graph.step, *graph.validate, *graph.finish}
+        self._written = [i for i, variable in enumerate(graph.state) if variable in written]
+        # Each transfer is slow, so the many float64 scalars travel as one vector.
+        self._packed = [i for i, x in enumerate(graph.state) if (x.ndim, x.dtype) == (0, "float64")]
         self._epoch = jax.jit(self._trace_epoch, static_argnames=("batch_size", "finish"))
         self._resident: dict[int, list[Any]] = {}
 
+    def _pack(self, state: Values, numpy: Any) -> Packed:
+        others = {i: value for i, value in state.items() if i not in self._packed}
+        return numpy.asarray([state[i] for i in self._packed], "float64"), others
+
+    def _unpack(self, packed: Packed) -> Values:
+        state = {**dict(zip(self._packed, packed[0], strict=True)), **packed[1]}
+        return {i: state[i] for i in range(len(state))}
+
     def _trace_epoch(
-        self, state: Values, train: Any, valid: Any, batch_size: int, finish: bool
-    ) -> tuple[Values, Any]:
+        self, packed: Packed, train: Any, valid: Any, batch_size: int, finish: bool
+    ) -> tuple[Packed, Any]:
+        state = self._unpack(packed)
+
         def advance(stage: Any, data: list[Any], changed: Values, rows: Any) -> tuple[Values, None]:
             batch = [array[rows] for array in data]
             return {**changed, **stage(*{**state, **changed}.values(), *batch)[1]}, None
@@ -137,10 +153,10 @@ class JaxLoop(Loop):
         if finish:
             outputs, changes = self._finish(*{**state, **changed}.values())
             changed, record = {**changed, **changes}, jax.numpy.stack(outputs)
-        return changed, record
+        return self._pack({**state, **changed}, jax.numpy), record
 
     def _on_device(self, rows: Rows | None, twin: Rows | None = None) -> Any:
-        """Return the data and its order. The data is sent once, and freed with ``rows.order``."""
+        """Return the data, which is sent once and freed with ``rows.order``."""
         if rows is None:
             return None
         key = id(rows.order)
@@ -151,7 +167,7 @@ class JaxLoop(Loop):
             check_arguments(self._layouts, arrays)
             self._resident[key] = jax.device_put(arrays)
             weakref.finalize(rows.order, self._resident.pop, key)
-        return self._resident[key], rows.order.astype(np.uint32)
+        return self._resident[key]
 
     def run(
         self,
@@ -162,21 +178,36 @@ class JaxLoop(Loop):
         shuffler: np.ndarray | None,
         records: np.ndarray | None,
     ) -> None:
-        changed: Values = {}
+        def launch() -> Iterator[Any]:
+            """Start each epoch in turn, changing nothing that the caller holds."""
+            packed, order, words = self._pack(dict(enumerate(state)), np), None, shuffler
+            data, held = self._on_device(train), self._on_device(valid, train)
+            held = valid and (held, valid.order.astype(np.uint32))
+            for _ in range(1 if records is None else len(records)):
+                if train is not None:
+                    order = (train.order if order is None else order).copy()
+                    if words is not None:
+                        shuffle(order, words := words.copy())
+                batches = None if order is None else (data, order.astype(np.uint32))
+                packed, record = self._epoch(packed, batches, held, batch_size, records is not None)
+                yield packed, record, order, words
+
+        done = None
         with _full_precision():
-            values = dict(enumerate(jax.device_put(list(state))))
             try:
-                for epoch in range(1 if records is None else len(records)):
+                # The next epoch is under way before this one says whether it is wanted.
+                for epoch, (result, _) in enumerate(pairwise(chain(launch(), [None]))):
                     raise_if_cancelled()
-                    if train is not None and shuffler is not None:
-                        shuffle(train.order, shuffler)
-                    data = self._on_device(train), self._on_device(valid, train)
-                    now = {**values, **changed}
-                    changed, record = self._epoch(now, *data, batch_size, records is not None)
                     if records is not None:
-                        records[epoch] = record
-                        if records[epoch, 0]:
-                            break
+                        records[epoch] = result[1]
+                    done = result
+                    if records is not None and records[epoch, 0]:
+                        break
             finally:
-                for position, value in jax.device_get(changed).items():
-                    state[position][...] = value
+                if done is not None:
+                    (scalars, others), _, order, words = done
+                    values = self._unpack((np.asarray(scalars), others))
+                    for position in self._written:
+                        state[position][...] = values[position]
+                    if train is not None and shuffler is not None:
+                        train.order[:], shuffler[:] = order, words

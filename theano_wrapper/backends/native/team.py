@@ -122,8 +122,8 @@ class TeamWriter:
             code = self.code
             team = Record(code.stack(_TEAM_BYTES))
             members = code.stack(MAX_THREADS * _MEMBER_BYTES)
-            for field in Team:
-                team[field] = 0
+            for word in Team:
+                team[word] = 0
             size, null = code.cell(0), code.const(0, "ptr")
             fields = {
                 Member.WORKSPACE: workspace,
