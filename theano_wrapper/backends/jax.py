@@ -196,7 +196,7 @@ class JaxLoop(Loop):
         with _full_precision():
             try:
                 # The next epoch is under way before this one says whether it is wanted.
-                for epoch, (result, _) in enumerate(pairwise(chain(launch(), [None]))):
+                for epoch, (result, _) in enumerate(pairwise(chain(launch(), [()]))):
                     raise_if_cancelled()
                     if records is not None:
                         records[epoch] = result[1]

@@ -46,7 +46,7 @@ class EpochWriter(TeamWriter):
             member[Member.PACE] = ((self._clock(scratch) - started) << 8) // (end - begin)
 
     def _alone(self) -> None:
-        """Take the steps that the leader owes from ``begin`` on, and tell the team where they end."""
+        """Take the steps that the leader owes from ``begin`` on, and announce where they end."""
         with self._function("alone", "ptr", "int64") as (address, begin):
             code, member = self.code, Record(address)
             job, size = Record(member.pointer(Member.JOB)), member[Member.SIZE]

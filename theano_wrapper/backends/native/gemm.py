@@ -11,9 +11,10 @@ import numpy as np
 from theano_wrapper.backends.native.assembler import Code, Module, Value
 from theano_wrapper.backends.native.jit import Machine, Target
 
-# A panel of B is copied into this much of the first-level cache, per byte of vector width.
-_PANEL_BYTES_PER_VECTOR_BYTE = 512
-_THIN = 2
+# The most that is copied into a panel of B, per byte of vector width. Deep panels spare passes
+# over C. Up to _FEW rows, though, half that depth is quicker, as it stays in the first-level cache.
+_PANEL_BYTES_PER_VECTOR_BYTE = 1024
+_THIN, _FEW = 2, 48
 
 
 class _Product:
@@ -41,7 +42,8 @@ class _Product:
         code.leave_if((m <= 0) | (n <= 0), 0)
         # Copying B pays only if several rows then read it.
         direct = (m <= _THIN) & b_across.eq(1)
-        blocks = ((k + (self.depth - 1)) // self.depth).at_least(1)
+        deepest = (m > _FEW).where(self.depth, self.depth // 2)
+        blocks = ((k + deepest - 1) // deepest).at_least(1)
         depth = ((k + blocks - 1) // blocks).at_least(1)
         with code.loop(0, k.at_least(1), depth) as k0:
             deep, adding = (k - k0).at_most(depth), add | k0
