@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
@@ -106,6 +105,24 @@ class JaxFunction(Function):
         return [np.array(output) for output in outputs]
 
 
+class _Epoch(NamedTuple):
+    """What an epoch will leave behind, once the device has finished it."""
+
+    packed: Packed
+    record: Any
+    order: Any
+    shuffler: Any
+
+
+def _one_ahead(epochs: Iterator[_Epoch]) -> Iterator[_Epoch]:
+    """Start each epoch before the last says whether it is wanted, to keep the device busy."""
+    waiting = next(epochs)
+    for epoch in epochs:
+        yield waiting
+        waiting = epoch
+    yield waiting
+
+
 class JaxLoop(Loop):
     """An epoch as one jitted scan over data that stays on the device."""
 
@@ -178,36 +195,32 @@ class JaxLoop(Loop):
         shuffler: np.ndarray | None,
         records: np.ndarray | None,
     ) -> None:
-        def launch() -> Iterator[Any]:
+        def launch() -> Iterator[_Epoch]:
             """Start each epoch in turn, changing nothing that the caller holds."""
-            packed, order, words = self._pack(dict(enumerate(state)), np), None, shuffler
-            data, held = self._on_device(train), self._on_device(valid, train)
-            held = valid and (held, valid.order.astype(np.uint32))
+            packed, words = self._pack(dict(enumerate(state)), np), shuffler
+            data, order = self._on_device(train), train.order if train else None
+            held = valid and (self._on_device(valid, train), valid.order.astype(np.uint32))
             for _ in range(1 if records is None else len(records)):
-                if train is not None:
-                    order = (train.order if order is None else order).copy()
-                    if words is not None:
-                        shuffle(order, words := words.copy())
+                if order is not None and words is not None:
+                    shuffle(order := order.copy(), words := words.copy())
                 batches = None if order is None else (data, order.astype(np.uint32))
                 packed, record = self._epoch(packed, batches, held, batch_size, records is not None)
-                yield packed, record, order, words
+                yield _Epoch(packed, record, order, words)
 
         done = None
         with _full_precision():
             try:
-                # The next epoch is under way before this one says whether it is wanted.
-                for epoch, (result, _) in enumerate(pairwise(chain(launch(), [()]))):
+                for number, epoch in enumerate(_one_ahead(launch())):
                     raise_if_cancelled()
                     if records is not None:
-                        records[epoch] = result[1]
-                    done = result
-                    if records is not None and records[epoch, 0]:
+                        records[number] = epoch.record
+                    done = epoch
+                    if records is not None and records[number, 0]:
                         break
             finally:
                 if done is not None:
-                    (scalars, others), _, order, words = done
-                    values = self._unpack((np.asarray(scalars), others))
+                    values = self._unpack((np.asarray(done.packed[0]), done.packed[1]))
                     for position in self._written:
                         state[position][...] = values[position]
                     if train is not None and shuffler is not None:
-                        train.order[:], shuffler[:] = order, words
+                        train.order[:], shuffler[:] = done.order, done.shuffler
