@@ -32,6 +32,8 @@ SMOOTH = [
     lambda x: pt.log1p(pt.sqr(x)),
     lambda x: pt.sqrt(1 + x * x),
     lambda x: (2 + pt.tanh(x)) ** like(x, 1.5),
+    lambda x: pt.gammaln(2 + pt.tanh(x)),
+    lambda x: pt.log1mexp(pt.tanh(x) - like(x, 1.25)),
     lambda x: x.astype("float64").astype(x.dtype),
 ]
 # These jump, or their gradients do, so they only get operands that are free of rounding error.
@@ -193,6 +195,9 @@ class RandomGraph:
 
     def grow_pick(self, term):
         labels = self.positions(*term.shape)
+        if self.rng.random() < 0.3:
+            picked = pt.take_along_axis(term.x, labels[:, None], axis=1)
+            return Term(pt.specify_shape(picked, (None, 1)), (term.shape[0], 1), term.exact)
         picked = term.x[pt.arange(term.x.shape[0]), labels]
         return Term(picked[:, None], (term.shape[0], 1), term.exact)
 
@@ -202,7 +207,22 @@ class RandomGraph:
         stop = int(self.rng.integers(start, k)) + 1
         if self.rng.random() < 0.3:
             return Term(term.x[:, start - k][:, None], (rows, 1), term.exact)
-        return Term(term.x[:, start:stop], (rows, stop - start), term.exact)
+        step = self.pick([1, 1, 2, 3, -1, -2])
+        run = slice(start, stop, step) if step > 0 else slice(stop - 1, None, step)
+        return Term(term.x[:, run], (rows, len(range(k)[run])), term.exact)
+
+    def grow_running(self, term):
+        axis = 1 if term.shape[0] is None else self.pick([0, 1])
+        share = pt.tanh(term.x) / term.shape[axis]
+        choices = [pt.cumsum(share, axis), share + pt.prod(1 + share / 2, axis, keepdims=True)]
+        return Term(self.pick([*choices, pt.cumprod(1 + share / 2, axis)]), term.shape)
+
+    def grow_diagonal(self, term):
+        if term.shape[0] is None:
+            return None
+        offset = int(self.rng.integers(1 - term.shape[0], term.shape[1]))
+        length = len(np.diagonal(np.empty(term.shape), offset))
+        return Term(pt.diagonal(term.x, offset)[None], (1, length), term.exact)
 
     def grow_join(self, term):
         other = self.pick([t for t in self.terms if t.shape[0] == term.shape[0]])

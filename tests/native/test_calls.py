@@ -105,6 +105,13 @@ def test_an_unknown_op_is_named():
     np.testing.assert_array_equal(function(DATA)[0], np.sort(DATA, axis=1))
 
 
+def test_pairs_of_rows_go_through_pytensor():
+    gaps = X[:, 0][:, None] - X[:, 1][None]
+    with pytest.warns(FallbackWarning, match="a row and a column for each row"):
+        function = backends.function({X: Layout((None, 20))}, [abs(gaps).sum()])
+    assert function(DATA)[0] == pytest.approx(abs(DATA[:, :1] - DATA[:, 1]).sum())
+
+
 @pytest.mark.parametrize("backend", ["native", "pytensor"])
 @pytest.mark.parametrize("n", [1, 2, 65, 1500])
 def test_a_loop_shuffles_as_numpy_does_and_visits_every_row(backend, n):

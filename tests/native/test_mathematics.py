@@ -57,3 +57,21 @@ def test_within_four_ulp(target, dtype, monkeypatch):
             ulps = np.abs(result - expected)[finite] / np.abs(np.spacing(expected[finite]))
         np.testing.assert_array_equal(result[~finite], expected[~finite], name)
         assert ulps.max() <= 4, (name, values[finite][ulps.argmax()], ulps.max())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_composed_functions(dtype):
+    x, values = pt.vector(dtype=dtype), samples(dtype)
+    values = values[(values == 0) | ~(abs(values) < 2 * np.finfo(dtype).tiny)]
+    outputs = [pt.psi(x), pt.log1mexp(x), pt.deg2rad(x)]
+    digamma, log1mexp, radians = NativeFunction(Graph({x: Layout((None,))}, outputs, {}))(values)
+    # SciPy itself loses digits beside the poles of the digamma function.
+    close, wide = 1e-6 if dtype == "float32" else 1e-10, values.astype(np.longdouble)
+    with np.errstate(all="ignore"):
+        expected = [
+            special.digamma(values.astype(float)),
+            np.where(wide < -1, np.log1p(-np.exp(wide)), np.log(-np.expm1(wide))),
+            np.deg2rad(wide),
+        ]
+        for result, wanted in zip((digamma, log1mexp, radians), expected, strict=True):
+            np.testing.assert_allclose(result, wanted.astype(dtype), rtol=close, atol=close)

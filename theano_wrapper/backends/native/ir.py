@@ -42,6 +42,7 @@ class Node:
     iota      the axis whose positions it gives
     map       an elementwise function's name, then any further detail
     reduce    the function that combines values, and the axis
+    running   the function that combines each value with those to its left
     dot       a matrix product; "sparse_dot" has a "csr" or "one_hot", or its transpose, first
     one_hot   a sparse matrix with a 1 in each row, at the column that its argument gives
     dense     a "csr" node with its zeros filled in
@@ -99,6 +100,8 @@ def broadcast(shapes: list[Shape]) -> Shape:
         if any(len(choices - {ROWS}) > 1 for choices in sizes):
             raise ShapeError(f"The graph combines arrays of shapes {listed}, which do not match.")
         raise unsupported(f"an operation on shapes {listed}")
+    if sizes == [{ROWS}, {ROWS}]:
+        raise unsupported("an array with a row and a column for each row of data")
     return sizes[0].pop(), sizes[1].pop()
 
 
@@ -293,6 +296,11 @@ class Builder:
         if x.op == "table":
             return self.table(x.attr[:, start : start + width])
         return self.node("window", [self.dense(x)], (x.shape[0], width), x.dtype, start)
+
+    def take(self, x: Node, positions: Node) -> Node:
+        """The columns of ``x`` at int32 ``positions``, a row of numbers known to be in range."""
+        shape = (x.shape[0], positions.shape[1])
+        return self.node("take", [self.dense(x), positions], shape, x.dtype)
 
     def join(self, parts: list[Node]) -> Node:
         """Put matrices side by side."""

@@ -91,6 +91,16 @@ def _reduce(k: Kernel, node: Node, output: View) -> None:
         finish(result, e.place(0, across), None)
 
 
+def _running(k: Kernel, node: Node, output: View) -> None:
+    source = k.plan.view(node.args[0])
+    with k.code.loop(*k.span(node.shape, 0, 0)) as row:
+        total = k.code.cell(k.code.const(_identity(node.attr, node.dtype), node.dtype))
+        with k.code.loop(0, node.shape[1]) as column:
+            value = k.address(source, [row, column]).load(node.dtype)
+            total.value = FUNCTIONS[node.attr](total.value, value)
+            k.address(output, [row, column]).store(total.value)
+
+
 def _check_finite(k: Kernel, value: Value) -> None:
     if k.plan.finite and "f" in value.dtype:
         k.report(~(value.intrinsic("fabs") < math.inf), NOT_FINITE)
@@ -184,6 +194,7 @@ def _sparse_dot(k: Kernel, node: Node, output: View) -> None:
 _WRITERS = {
     "join": _join,
     "reduce": _reduce,
+    "running": _running,
     "input": _input,
     "take": _take,
     "dense": _dense,

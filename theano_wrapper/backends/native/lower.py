@@ -13,12 +13,14 @@ from pytensor.tensor.elemwise import CAReduce
 from theano_wrapper.backends.native import lower_shapes  # noqa: F401 (registers its lowerings)
 from theano_wrapper.backends.native.ir import (
     FAILED_ASSERTION,
+    ROWS,
     Builder,
     Node,
     describe,
     unsupported,
 )
 from theano_wrapper.backends.native.lower_elementwise import lower_scalar_op
+from theano_wrapper.backends.native.lower_indexing import along
 from theano_wrapper.backends.native.registry import (
     LOWERINGS,
     Lowering,
@@ -130,6 +132,25 @@ def _reduce(b: Builder, node: Apply, args: list[Node]) -> Node:
     x, axes = b.cast(args[0], dtype), _axes(node)
     x = _combine(b, _COMBINERS[name], b.cast(x, "int32") if dtype == "bool" else x, axes)
     return b.cast(_as_vector(b, x) if axes else x, dtype)
+
+
+@lowers("ProdWithoutZeros")
+def _product_without_zeros(b: Builder, node: Apply, args: list[Node]) -> Node:
+    """The gradient of a product uses this. It is 0 where all the values are."""
+    x, axes = b.cast(args[0], node.outputs[0].dtype), _axes(node)
+    product = _combine(b, "mul", b.map("select", b.map("eq", x, 0), 1, x), axes)
+    all_zero = b.map("eq", _combine(b, "max", b.map("abs", x), axes), 0)
+    result = b.map("select", all_zero, 0, product)
+    return _as_vector(b, result) if axes else result
+
+
+@lowers("CumOp")
+def _cumulative(b: Builder, node: Apply, args: list[Node]) -> Node:
+    axes = _axes(node)
+    if len(axes) != 1 or args[0].shape[axes[0]] == ROWS or args[0].dtype == "bool":
+        raise unsupported("a cumulative sum or product of booleans, or along the rows of the data")
+    x = b.dense(b.cast(along(b, args[0], axes[0]), node.outputs[0].dtype))
+    return along(b, b.node("running", [x], x.shape, x.dtype, node.op.mode), axes[0])
 
 
 @lowers("Argmax")

@@ -1,10 +1,11 @@
 """Lowering PyTensor's scalar operations to maps."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from pytensor.scalar import ScalarOp
+from scipy.special import bernoulli
 
 from theano_wrapper.backends.native.ir import Builder, Node, unsupported
 from theano_wrapper.backends.native.mathematics import LIBM
@@ -56,14 +57,42 @@ def _floor_divide(b: Builder, x: Node, divisor: Node) -> Node:
     return b.map("sub", quotient, b.cast(b.map("lt", x, b.map("mul", quotient, divisor)), x.dtype))
 
 
+def _log1mexp(b: Builder, x: Node) -> Node:
+    far = b.map("log1p", b.map("neg", b.map("exp", x)))
+    near = b.map("log", b.map("neg", b.map("expm1", x)))
+    return b.map("select", b.map("lt", x, -np.log(2)), far, near)
+
+
+def _digamma(b: Builder, x: Node) -> Node:
+    """Reflect to the right of 0, step up by 10, and use the asymptotic series there."""
+    dtype, x = x.dtype, b.cast(x, "float64")
+    negative = b.map("lt", x, 0)
+    start = b.map("select", negative, b.map("sub", 1, x), x)
+    z = b.map("add", start, 10)
+    series, inverse_square = b.const(0, x.dtype), b.map("div", 1, b.map("mul", z, z))
+    for n in range(14, 0, -2):
+        series = b.map("mul", b.map("add", series, bernoulli(n)[-1] / n), inverse_square)
+    angle = b.map("mul", b.map("sub", x, b.map("rint", x)), np.pi)
+    cotangent = b.map("div", np.pi, b.map("tan", angle))
+    cotangent = b.map("select", b.map("eq", angle, 0), np.nan, cotangent)
+    terms = [series, b.map("div", 0.5, z), b.map("select", negative, cotangent, 0)]
+    terms += [b.map("div", 1, b.map("add", start, i)) for i in reversed(range(10))]
+    return b.cast(b.map("sub", b.map("log", z), reduce(partial(b.map, "add"), terms)), dtype)
+
+
 _COMPOUND: dict[str, Callable[..., Node]] = {
     "Identity": lambda b, x: x,
     "Cast": lambda b, x: x,
     "Conj": lambda b, x: x,
+    "Real": lambda b, x: x,
     "Sqr": lambda b, x: b.map("mul", x, x),
     "Reciprocal": lambda b, x: b.map("div", 1, x),
     "Log2": lambda b, x: b.map("mul", b.map("log", x), 1 / np.log(2)),
     "Log10": lambda b, x: b.map("mul", b.map("log", x), 1 / np.log(10)),
+    "Deg2Rad": lambda b, x: b.map("mul", x, np.pi / 180),
+    "Rad2Deg": lambda b, x: b.map("mul", x, 180 / np.pi),
+    "Log1mexp": _log1mexp,
+    "Psi": _digamma,
     "Sign": _sign,
     "Clip": _clip,
     "Pow": _power,

@@ -5,6 +5,8 @@ A vector is a matrix of one row here, so its only axis is axis 1.
 
 from typing import Any
 
+import numpy as np
+
 from theano_wrapper.backends.native.ir import ROWS, Builder, Node, unsupported
 
 Index = slice | Node
@@ -34,10 +36,25 @@ def _columns(x: Node, index: Index) -> range:
     if not isinstance(index, slice):
         start = range(x.shape[1])[known(index)]
         return range(start, start + 1)
-    run = range(x.shape[1])[slice(*map(known, bounds))]
-    if run.step != 1:
-        raise unsupported("a slice with a step")
-    return run
+    return range(x.shape[1])[slice(*map(known, bounds))]
+
+
+def _pick(b: Builder, x: Node, run: range) -> Node:
+    if run.step == 1 or len(run) == 1:
+        return b.window(x, run.start, len(run))
+    return b.take(x, b.table(np.array([run], np.int32)))
+
+
+def _put(b: Builder, x: Node, run: range, part: Node) -> Node:
+    """Return ``x`` with the columns ``run`` replaced by ``part``."""
+    if run.step == 1 or len(run) == 1:
+        stop = run.start + len(run)
+        before = [b.window(x, 0, run.start)] if run.start else []
+        after = [b.window(x, stop, x.shape[1] - stop)] if stop < x.shape[1] else []
+        return b.join([*before, part, *after])
+    positions = np.arange(x.shape[1], dtype=np.int32)
+    positions[run] = x.shape[1] + np.arange(len(run))
+    return b.take(b.join([x, part]), b.table(positions[None]))
 
 
 def _selecting(indices: list[Index]) -> list[tuple[int, Index]]:
@@ -48,10 +65,11 @@ def _is_run(index: Index) -> bool:
     return isinstance(index, slice) or index.op == "const"
 
 
-def _one_per_row(b: Builder, x: Node, rows: Index, columns: Index) -> Node:
+def _one_per_row(b: Builder, x: Node, rows: Index, columns: Any) -> Node:
     """Return the mask of ``x[arange(len(x)), columns]``."""
     every_row = b.iota(x.shape[0], 1, "int64")
-    if isinstance(columns, slice) or rows is not every_row or x.shape[1] == ROWS:
+    fits = not isinstance(columns, slice) and columns.shape[1] in (1, x.shape[0])
+    if not fits or rows is not every_row or x.shape[1] == ROWS:
         raise unsupported("indexing with two arrays, other than x[arange(len(x)), columns]")
     chosen = b.checked_index(b.transpose(columns), x.shape[1])
     return b.fill(b.map("eq", b.iota(x.shape[1], 1, "int32"), chosen), x.shape)
@@ -80,12 +98,11 @@ def select(b: Builder, x: Node, indices: list[Index]) -> Node:
     for axis, index in chosen:
         x = along(b, x, axis)
         if _is_run(index):
-            run = _columns(x, index)
-            x = b.window(x, run.start, len(run))
+            x = _pick(b, x, _columns(x, index))
         elif (positions := _positions(b, index, x.shape[1])).has_rows:
             x = b.transpose(b.dot(_one_hot(b, positions, x.shape[1], x.dtype), b.transpose(x)))
         else:
-            x = b.node("take", [b.dense(x), positions], (x.shape[0], positions.shape[1]), x.dtype)
+            x = b.take(x, positions)
         x = along(b, x, axis)
     return x
 
@@ -109,7 +126,5 @@ def assign(b: Builder, x: Node, indices: list[Index], value: Node, overwrite: bo
         return along(b, b.map("add", x, b.dot(value, spread)), axis)
     run = _columns(x, index)
     inner = [slice(None), rest[0][1] if rest else slice(None)]
-    middle = assign(b, along(b, b.window(x, run.start, len(run)), axis), inner, value, overwrite)
-    before = [b.window(x, 0, run.start)] if run.start else []
-    after = [b.window(x, run.stop, x.shape[1] - run.stop)] if run.stop < x.shape[1] else []
-    return along(b, b.join([*before, along(b, middle, axis), *after]), axis)
+    part = assign(b, along(b, _pick(b, x, run), axis), inner, value, overwrite)
+    return along(b, _put(b, x, run, along(b, part, axis)), axis)

@@ -142,9 +142,20 @@ def _split(b: Builder, node: Apply, args: list[Node]) -> list[Node]:
     return [along(b, b.window(x, sum(widths[:i]), w), axis) for i, w in enumerate(widths)]
 
 
-def _indices(node: Apply, args: list[Node], skip: int) -> tuple[list[Any], bool]:
-    """Return an index for each lowered axis, and whether the selection comes out as a column."""
+@lowers("ExtractDiag")
+def _diagonal(b: Builder, node: Apply, args: list[Node]) -> Node:
+    x, offset = args[0] if node.op.axis1 < node.op.axis2 else b.transpose(args[0]), node.op.offset
+    rows = range(max(-offset, 0), min(x.shape[0], x.shape[1] - offset))
+    places = [row * x.shape[1] + row + offset for row in rows]
+    return b.take(_reshape(b, x, [math.prod(x.shape)]), b.table(np.array([places], np.int32)))
+
+
+def _indices(b: Builder, node: Apply, args: list[Node], skip: int) -> tuple[list[Any], bool]:
+    """Return an index for each lowered axis, and whether the selection is to be transposed."""
     variables = node.inputs[skip:]
+    # take_along_axis indexes with two columns, and gives a column.
+    if [ndim_of(v) for v in variables] == [2, 2] and all(x.shape[1] == 1 for x in args[skip:]):
+        return [b.transpose(x) for x in args[skip:]], False
     if any(ndim_of(v) > 1 or v.type.dtype == "bool" for v in variables):
         raise unsupported("indexing with a mask or a matrix")
     ndim, idx_list = ndim_of(node.inputs[0]), getattr(node.op, "idx_list", (0,))
@@ -158,14 +169,14 @@ def _indices(node: Apply, args: list[Node], skip: int) -> tuple[list[Any], bool]
 
 @lowers("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
 def _subtensor(b: Builder, node: Apply, args: list[Node]) -> Node:
-    indices, column = _indices(node, args, 1)
+    indices, column = _indices(b, node, args, 1)
     result = indexing.select(b, args[0], indices)
     return b.transpose(result) if column else result
 
 
 @lowers("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 def _inc_subtensor(b: Builder, node: Apply, args: list[Node]) -> Node:
-    indices, column = _indices(node, args, 2)
+    indices, column = _indices(b, node, args, 2)
     if getattr(node.op, "ignore_duplicates", False):
         raise unsupported("inc_subtensor with ignore_duplicates")
     value = b.cast(b.transpose(args[1]) if column else args[1], args[0].dtype)
