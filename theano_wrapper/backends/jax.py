@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
@@ -27,6 +27,7 @@ _linker = import_module("pytensor.link.jax.dispatch")
 jax.config.update("jax_enable_x64", _x64)
 
 Values = dict[int, Any]
+Packed = tuple[Any, Values]
 
 
 @contextmanager
@@ -104,6 +105,24 @@ class JaxFunction(Function):
         return [np.array(output) for output in outputs]
 
 
+class _Epoch(NamedTuple):
+    """What an epoch will leave behind, once the device has finished it."""
+
+    packed: Packed
+    record: Any
+    order: Any
+    shuffler: Any
+
+
+def _one_ahead(epochs: Iterator[_Epoch]) -> Iterator[_Epoch]:
+    """Start each epoch before the last says whether it is wanted, to keep the device busy."""
+    waiting = next(epochs)
+    for epoch in epochs:
+        yield waiting
+        waiting = epoch
+    yield waiting
+
+
 class JaxLoop(Loop):
     """An epoch as one jitted scan over data that stays on the device."""
 
@@ -114,12 +133,26 @@ class JaxLoop(Loop):
         self._layouts = [(variable.name, layout) for variable, layout in graph.data.items()]
         self._dtypes = [variable.dtype for variable in graph.data]
         self._stepped = [i for i, variable in enumerate(graph.state) if variable in graph.step]
+        written = {*graph.step, *graph.validate, *graph.finish}
+        self._written = [i for i, variable in enumerate(graph.state) if variable in written]
+        # Each transfer is slow, so the many float64 scalars travel as one vector.
+        self._packed = [i for i, x in enumerate(graph.state) if (x.ndim, x.dtype) == (0, "float64")]
         self._epoch = jax.jit(self._trace_epoch, static_argnames=("batch_size", "finish"))
         self._resident: dict[int, list[Any]] = {}
 
+    def _pack(self, state: Values, numpy: Any) -> Packed:
+        others = {i: value for i, value in state.items() if i not in self._packed}
+        return numpy.asarray([state[i] for i in self._packed], "float64"), others
+
+    def _unpack(self, packed: Packed) -> Values:
+        state = {**dict(zip(self._packed, packed[0], strict=True)), **packed[1]}
+        return {i: state[i] for i in range(len(state))}
+
     def _trace_epoch(
-        self, state: Values, train: Any, valid: Any, batch_size: int, finish: bool
-    ) -> tuple[Values, Any]:
+        self, packed: Packed, train: Any, valid: Any, batch_size: int, finish: bool
+    ) -> tuple[Packed, Any]:
+        state = self._unpack(packed)
+
         def advance(stage: Any, data: list[Any], changed: Values, rows: Any) -> tuple[Values, None]:
             batch = [array[rows] for array in data]
             return {**changed, **stage(*{**state, **changed}.values(), *batch)[1]}, None
@@ -137,10 +170,10 @@ class JaxLoop(Loop):
         if finish:
             outputs, changes = self._finish(*{**state, **changed}.values())
             changed, record = {**changed, **changes}, jax.numpy.stack(outputs)
-        return changed, record
+        return self._pack({**state, **changed}, jax.numpy), record
 
     def _on_device(self, rows: Rows | None, twin: Rows | None = None) -> Any:
-        """Return the data and its order. The data is sent once, and freed with ``rows.order``."""
+        """Return the data, which is sent once and freed with ``rows.order``."""
         if rows is None:
             return None
         key = id(rows.order)
@@ -151,7 +184,7 @@ class JaxLoop(Loop):
             check_arguments(self._layouts, arrays)
             self._resident[key] = jax.device_put(arrays)
             weakref.finalize(rows.order, self._resident.pop, key)
-        return self._resident[key], rows.order.astype(np.uint32)
+        return self._resident[key]
 
     def run(
         self,
@@ -162,21 +195,32 @@ class JaxLoop(Loop):
         shuffler: np.ndarray | None,
         records: np.ndarray | None,
     ) -> None:
-        changed: Values = {}
+        def launch() -> Iterator[_Epoch]:
+            """Start each epoch in turn, changing nothing that the caller holds."""
+            packed, words = self._pack(dict(enumerate(state)), np), shuffler
+            data, order = self._on_device(train), train.order if train else None
+            held = valid and (self._on_device(valid, train), valid.order.astype(np.uint32))
+            for _ in range(1 if records is None else len(records)):
+                if order is not None and words is not None:
+                    shuffle(order := order.copy(), words := words.copy())
+                batches = None if order is None else (data, order.astype(np.uint32))
+                packed, record = self._epoch(packed, batches, held, batch_size, records is not None)
+                yield _Epoch(packed, record, order, words)
+
+        done = None
         with _full_precision():
-            values = dict(enumerate(jax.device_put(list(state))))
             try:
-                for epoch in range(1 if records is None else len(records)):
+                for number, epoch in enumerate(_one_ahead(launch())):
                     raise_if_cancelled()
-                    if train is not None and shuffler is not None:
-                        shuffle(train.order, shuffler)
-                    data = self._on_device(train), self._on_device(valid, train)
-                    now = {**values, **changed}
-                    changed, record = self._epoch(now, *data, batch_size, records is not None)
                     if records is not None:
-                        records[epoch] = record
-                        if records[epoch, 0]:
-                            break
+                        records[number] = epoch.record
+                    done = epoch
+                    if records is not None and records[number, 0]:
+                        break
             finally:
-                for position, value in jax.device_get(changed).items():
-                    state[position][...] = value
+                if done is not None:
+                    values = self._unpack((np.asarray(done.packed[0]), done.packed[1]))
+                    for position in self._written:
+                        state[position][...] = values[position]
+                    if train is not None and shuffler is not None:
+                        train.order[:], shuffler[:] = done.order, done.shuffler
