@@ -1,5 +1,6 @@
 """Members train side by side: the same bits however they run, and a clean end on Ctrl-C."""
 
+import math
 import signal
 import threading
 
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 from theano_wrapper import TabularRegressor
 from theano_wrapper.estimators.tabular import folds
+from theano_wrapper.training import loop
 from theano_wrapper.training.sources import InMemory
 
 X = np.random.default_rng(0).normal(size=(600, 3))
@@ -66,6 +68,22 @@ def test_ctrl_c_keeps_the_best_parameters_so_far(monkeypatch):
     assert threading.active_count() == threads
     assert 0 < len(model.members_) < 200
     assert model.score(X, X[:, 0]) > 0
+
+
+def test_a_member_finishes_on_all_the_rows_and_keeps_what_it_learns_there(monkeypatch):
+    fit, runs = loop.fit, []
+
+    def watched(session, source, epochs):
+        outcome = fit(session, source, epochs)
+        runs.append((len(source.train.order), outcome, session))
+        return outcome
+
+    monkeypatch.setattr(loop, "fit", watched)
+    model = TabularRegressor(16, n_members=1, max_iter=20, random_state=0).fit(X, Y)
+    (rows, first, _), (all_rows, last, session) = runs
+    assert (rows, all_rows) == (480, 600)
+    assert last.epochs == math.ceil(0.3 * (1 + np.argmin(first.valid_loss)))
+    assert_array_equal(model.members_[0][-2], session.params[-2])
 
 
 def test_each_row_validates_one_member_and_every_class_is_trained_on():

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.compile.mode import Mode
+from sklearn.base import clone
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -99,6 +101,17 @@ def test_identifiers_are_learned_without_leaking_the_target(spell):
     assert np.abs(predictions[500:]).max() < 0.5
 
 
+@pytest.mark.parametrize("spell", [int, "customer {}".format])
+def test_a_new_identifier_falls_back_on_the_other_columns(spell):
+    random = np.random.default_rng(0)
+    (seen, hidden), who = random.normal(size=(2, 400)), random.integers(0, 200, 3000)
+    frame = pd.DataFrame({"who": map(spell, who), "v": seen[who] + random.normal(0, 0.1, 3000)})
+    model = TabularRegressor(**QUICK).fit(frame, seen[who] + hidden[who] / 2)
+    assert model.encoder_.effects_
+    strangers = pd.DataFrame({"who": map(spell, range(200, 400)), "v": seen[200:]})
+    assert np.polyfit(seen[200:], model.predict(strangers), 1)[0] > 0.6
+
+
 def test_several_targets_at_any_scale():
     def targets(signal):
         return np.c_[1e12 + 1e3 * signal, -1e-200 * signal, np.full(len(signal), 7)]
@@ -140,6 +153,21 @@ def test_labels_come_back_and_a_class_may_have_one_row(labels):
     model = TabularClassifier(**QUICK).fit(X, y)
     assert model.predict_proba(X).shape == (1000, len(set(labels)))
     assert np.mean(model.predict(X) == y) > 0.9
+
+
+@pytest.mark.parametrize("slip", [" yes", "yes\N{NO-BREAK SPACE}", "Yes", "", " ", "?", "nan"])
+def test_a_slip_in_the_labels_is_named(slip):
+    with pytest.raises(ValueError, match=re.escape(repr(slip))):
+        TabularClassifier().fit(X, [slip, *np.where(Y > 0, "yes", "no")[1:]])
+
+
+def test_common_short_labels_may_differ_in_case():
+    model = TabularClassifier(**QUICK).fit(X, np.where(Y > 0, "a", "A"), np.full(1000, 1e308))
+    assert model.classes_.tolist() == ["A", "a"]
+
+
+def test_an_op_as_the_loss_can_be_cloned():
+    assert clone(TabularRegressor(loss=pt.sub)).get_params(deep=True)["loss"] is pt.sub
 
 
 def test_weights_move_the_prediction():

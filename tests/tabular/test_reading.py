@@ -70,6 +70,10 @@ VARIANTS = {
     "month first": respelt("day", "{:%m/%d/%Y}".format),
     "day first": respelt("day", "{:%d.%m.%Y}".format, "?"),
     "month names": respelt("day", "{:%d-%b-%y}".format),
+    "offset": respelt("day", lambda v: f"{v - pd.Timedelta('210min'):%a, %d %b %Y %H:%M} -0330"),
+    "no separators": respelt("day", "{:%d%b%Y}".format),
+    "chinese": respelt("day", lambda v: f"{v.year}年{v.month}月{v.day}日"),
+    "durations": respelt("price", lambda v: str(pd.Timedelta(seconds=v))),
     "long dates": respelt("day", "{:%A, %B %d, %Y 12:00 AM}".format),
 }
 
@@ -103,6 +107,12 @@ def column(*cells):
         ([f"{i}.5" if i % 3 else f"{i}-{i + 1}" for i in range(50)], "0-1"),
         ([f"{i} kg" for i in range(50)], "0 kg"),
         ([*(f"2024-01-{i:02}" for i in range(1, 30)), "2024-02-30"], "2024-02-30"),
+        ([*map(str, range(50)), *["<5"] * 20], "<5"),
+        ([f"{i} months" for i in range(50)], "0 months"),
+        ([f"${i}.5{'kMB'[i % 3]}" for i in range(50)], "0.5k"),
+        ([f"{i}.5 km/h" for i in range(50)], "0.5 km/h"),
+        ([f"2024-01-01 10:{i:02} EST" for i in range(50)], "10:00 est"),
+        ([f"21-03-{i:02}" for i in range(1, 30)], "21-03-01.*year first"),
         ([1.0, np.inf], "infinity"),
     ],
 )
@@ -112,6 +122,44 @@ def test_what_is_ambiguous_is_refused_with_the_column_and_an_example(cells, exam
     assert (
         TableEncoder(categorical=["amount"]).fit(column(*cells)).columns_[0]["kind"] == "category"
     )
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (pd.Categorical(range(100)), "category"),
+        ([f"10.0.0.{i}" for i in range(100)], "category"),
+        ([f"#{i}" for i in range(100)], "category"),
+        ([f"{i}.png" for i in range(100)], "category"),
+        ([*map(str, range(100)), *["refused", "unsure", "away", "other"] * 20], "number"),
+    ],
+)
+def test_names_stay_names_and_numbers_numbers(cells, kind):
+    assert TableEncoder().fit(pd.DataFrame({"a": cells})).columns_[0]["kind"] == kind
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%b-%Y", "%B %Y"])
+def test_a_month_is_its_first_day(form):
+    months = pd.date_range("2019-11-01", periods=30, freq="MS")
+    expected = TableEncoder().fit_transform(column(*months))
+    assert_array_equal(TableEncoder().fit_transform(column(*months.strftime(form))), expected)
+
+
+def test_long_identifiers_stay_apart_beside_gaps():
+    cells = [2**60, 2**60 + 1, None]
+    for frame in (
+        pd.DataFrame({"a": pd.array(cells, "Int64")}),
+        pl.DataFrame({"a": cells}),
+        pl.DataFrame({"a": cells}, {"a": pl.Int128}),
+    ):
+        codes = TableEncoder(categorical=["a"]).fit(frame).codes(frame)
+        assert_array_equal(codes[:, 0], [1, 2, np.nan])
+
+
+def test_masked_cells_are_gaps():
+    X = np.ma.masked_equal([[1.0], [2.0], [-999.0], [4.0]], -999)
+    expected = TableEncoder().fit_transform(X.filled(np.nan))
+    assert_array_equal(TableEncoder().fit_transform(X), expected)
 
 
 def test_the_training_text_settles_a_later_ambiguous_cell():
@@ -149,9 +197,9 @@ def test_short_codes_keep_their_case_only_when_each_is_common():
 
 def test_a_column_of_another_kind_is_refused():
     encoder = TableEncoder().fit(CLEAN)
-    for changed in ({"price": CLEAN.town}, {"price": CLEAN.day}, {"day": CLEAN.rooms}):
-        with pytest.raises(ValueError, match=repr(*changed)):
-            encoder.codes(CLEAN.assign(**changed))
+    for name, other in [("price", "town"), ("price", "day"), ("day", "rooms"), ("town", "rooms")]:
+        with pytest.raises(ValueError, match=repr(name)):
+            encoder.codes(CLEAN.assign(**{name: CLEAN[other]}))
 
 
 @pytest.mark.parametrize("empty", [None, np.nan, pd.NaT, pd.NA, ""])
@@ -171,6 +219,8 @@ def test_columns_are_matched_by_name():
         assert_array_equal(encoder.codes(CLEAN.to_numpy()), CODES)
     with pytest.raises(ValueError, match="unique"):
         encoder.fit(CLEAN[["town", "town"]])
+    with pytest.raises(ValueError, match="unique"):
+        encoder.fit(pd.DataFrame({1: [1], "1": [2]}))
     with pytest.raises(ValueError, match="separator"):
         encoder.fit(pd.read_csv(io.StringIO(CLEAN.to_csv(sep=";"))))
     numbered = CLEAN.set_axis(range(5), axis=1)

@@ -51,8 +51,8 @@ def table_feed(encoder: TableEncoder, X: Any, dtype: str) -> dict[str, np.ndarra
     inputs = table_inputs(encoder, dtype)
     for x, column, cells in zip(inputs, encoder.columns_, table.columns, strict=True):
         if column["kind"] == "category":
-            cells = columns._as_text(cells)
-            values = np.array(list(map(columns._spelt, cells.distinct)), object)[cells.values]
+            cells = columns.as_text(cells)
+            values = np.array(list(map(columns.spelt, cells.distinct)), object)[cells.values]
         elif column["kind"] == "ignored":
             values = np.full(table.shape[0], np.nan)
         else:
@@ -91,7 +91,7 @@ def _look_up(effect: Mapping[str, Any], value: Value) -> Value:
 
 def _spellings(levels: Mapping[str, int]) -> Iterator[str]:
     """List the texts whose meaning is known, apart from changes of spacing and case."""
-    yield from (*levels, *sorted(spelling._GAPS), *spelling._TRUTHS)
+    yield from (*levels, *sorted(spelling.GAPS), *spelling.TRUTHS)
     for key in levels:
         if re.fullmatch(r"-?\d{1,10} s", key):
             moment = datetime.fromtimestamp(0, UTC) + timedelta(seconds=int(key[:-2]))

@@ -44,10 +44,16 @@ _MANY_VALUES = 32
 # A column is judged on this many of its distinct cells.
 _SAMPLE = 1000
 # Short codes that differ only in case, such as Aa and AA, stay apart if each has this many rows.
-_COMMON_CODE = 10
+SHORT_CODE, COMMON_CODE = 2, 10
 
 # A quantity that is not one plain number: a bound, one with a unit, or mixed separators.
 _QUANTITY = re.compile(r"[<>~≤≥=]+ ?-?[\d.,]+|-?[\d.,]*\d(\+| ?[^\W\d]{1,5}|[.,]\d+)")
+# One number with something around it.
+_WRAPPED = re.compile(r"(\D{0,4}?)-?\d+(?:,\d{3})*([.,]\d+)?([^\d.,_@-]\D{0,11}[23]?)?")
+_MOST_UNITS = 4
+# A year and a clock time in a short text.
+_MOMENT = re.compile(r"(?=.*(?<!\d)(19|20)\d\d(?!\d))(?=.*\d:\d\d).{,40}|\d{8}t\d{4,6}z?")
+_THREE_PAIRS = re.compile(r"(\d\d)[-/.]\d\d[-/.](\d\d)(?!\d)")
 _READERS = {"number": read_number, "date": read_date}
 _CONVENTIONS = {"number": "decimal mark or a thousands separator", "date": "day or the month first"}
 
@@ -57,12 +63,14 @@ def describe(cells: Cells, max_levels: int, categorical: bool) -> Column:
     column: Column = {"name": cells.name, "convention": -1, "levels": {}, "labels": []}
     if cells.form in _READERS and not categorical:
         return {**column, "kind": "ignored" if np.isnan(cells.values).all() else cells.form}
-    cells = _as_text(cells)
+    cells = as_text(cells)
     counts = np.bincount(cells.values, minlength=len(cells.distinct))
     kind = "category" if categorical else _kind(cells, counts)
     if kind == "category":
         column["levels"], column["labels"] = _levels(cells, counts, max_levels)
     elif kind != "ignored":
+        if kind == "date":
+            _check_year_is_last(cells)
         readings = _readings(cells, kind)
         column["convention"] = _convention(cells, readings, kind, -1)
         words = (cells.distinct[i] for i in np.flatnonzero(np.isnan(readings).all(axis=1)))
@@ -74,7 +82,12 @@ def read(column: Column, cells: Cells) -> np.ndarray:
     """Return a float64 for each cell: its number, seconds or level's number, or NaN for a gap."""
     kind = column["kind"]
     if kind == "category":
-        cells = _as_text(cells)
+        if cells.form in _READERS and _all_words(column) and not np.isnan(cells.values).all():
+            raise ValueError(
+                f"Column {cells.name!r} held words such as {column['labels'][0]!r} in fit, but "
+                f"now has {cells.form}s."
+            )
+        cells = as_text(cells)
         numbers = [_level_number(column["levels"], item) for item in cells.distinct]
         return np.array(numbers, np.float64)[cells.values]
     if cells.form in _READERS:
@@ -90,7 +103,12 @@ def read(column: Column, cells: Cells) -> np.ndarray:
     return values
 
 
-def _as_text(cells: Cells) -> Cells:
+def _all_words(column: Column) -> bool:
+    return bool(column["labels"]) and not any(map(str.isdigit, "".join(column["levels"])))
+
+
+def as_text(cells: Cells) -> Cells:
+    """Return the cells with their distinct numbers or dates spelt out."""
     if cells.form not in _READERS:
         return cells
     distinct, values = np.unique(cells.values, return_inverse=True)
@@ -102,13 +120,14 @@ def _as_text(cells: Cells) -> Cells:
     return Cells(cells.name, "category", values, items)
 
 
-def _spelt(item: str | float) -> str:
+def spelt(item: str | float) -> str:
+    """Return one of ``Cells.distinct`` as text."""
     return item if isinstance(item, str) else repr(item)
 
 
 def _kind(cells: Cells, counts: np.ndarray) -> str:
     # The sample is chosen by the cells themselves, so that the order of the rows has no say.
-    ordered = sorted(zip(map(_spelt, cells.distinct), counts.tolist(), strict=True))
+    ordered = sorted(zip(map(spelt, cells.distinct), counts.tolist(), strict=True))
     sample: Counter[str] = Counter()
     for text, count in ordered[:: -(-len(ordered) // _SAMPLE)]:
         if not is_gap(text := fold(text)):
@@ -130,13 +149,35 @@ def _kind(cells: Cells, counts: np.ndarray) -> str:
         few_words = len(words) <= _FEW_WORDS and not any(map(_QUANTITY.fullmatch, words))
         mostly = share >= _MOSTLY and len(readable) > 2 * _FEW_VALUES
         measured = share >= 0.5 and fractions > _FEW_VALUES
-        if (few_words and len(readable) > _FEW_VALUES) or mostly or measured:
+        varied = len(readable) > max(_MANY_VALUES, _MOSTLY * len(sample))
+        if (few_words and len(readable) > _FEW_VALUES) or mostly or measured or varied:
             return kind
-    quantities = [text for text in sample if _QUANTITY.fullmatch(text)]
-    units = {text.lstrip("-0123456789., ") for text in quantities}
-    if len(quantities) > max(_MANY_VALUES, _MOSTLY * len(sample)) and len(units) <= 2:
-        _refuse(cells.name, quantities[0], "is not a plain number")
+    if cells.form != "category":
+        _check_labels(cells.name, list(sample))
     return "category"
+
+
+def _check_labels(name: str, texts: list[str]) -> None:
+    """Refuse many distinct ``texts`` that look like quantities with units, or like moments."""
+    many = max(_MANY_VALUES, _MOSTLY * len(texts))
+    # A whole number after letters, as in "row 12", is a name.
+    wrapped = [
+        found
+        for found in map(_WRAPPED.fullmatch, texts)
+        if found and (found[2] or (found[3] and not any(map(str.isalpha, found[1]))))
+    ]
+    if len(wrapped) > many and len({found.group(1, 3) for found in wrapped}) <= _MOST_UNITS:
+        _refuse(name, wrapped[0][0], "is not a plain number")
+    if len(moments := list(filter(_MOMENT.fullmatch, texts))) > many:
+        _refuse(name, moments[0], "is not a plain date")
+
+
+def _check_year_is_last(cells: Cells) -> None:
+    """Refuse dates such as 21-03-30 if their last part varies more like a day than their first."""
+    dates = [date for item in cells.distinct if (date := _THREE_PAIRS.match(spelt(item).strip()))]
+    first, last = ({int(date[part]) for date in dates} for part in (1, 2))
+    if len(last) > max(12, len(first)) and max(last) <= 31:
+        _refuse(cells.name, dates[0].string, "may have the year first")
 
 
 def _refuse(name: str, cell: str | float, problem: str) -> NoReturn:
@@ -182,7 +223,7 @@ def _read_text(column: Column, cells: Cells) -> np.ndarray:
     values = readings[:, max(0, _convention(cells, readings, kind, column["convention"]))]
     unread = np.flatnonzero(np.isnan(values))
     for item in (cells.distinct[i] for i in unread):
-        text = fold(_spelt(item))
+        text = fold(spelt(item))
         if is_gap(text) or not any(map(str.isalnum, text)):
             continue
         # A cell such as a12 or #DIV/0! holds no quantity, so it loses nothing as a gap.
@@ -197,9 +238,9 @@ def _read_text(column: Column, cells: Cells) -> np.ndarray:
 def _levels(cells: Cells, counts: np.ndarray, max_levels: int) -> tuple[dict[str, int], list[str]]:
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for item, count in zip(cells.distinct, counts.tolist(), strict=True):
-        if not is_gap(text := fold(_spelt(item))):
-            groups[level_key(text)][_spelt(item)] += count
-    if all(len(key) <= 2 for key in groups):
+        if not is_gap(text := fold(spelt(item))):
+            groups[level_key(text)][spelt(item)] += count
+    if all(len(key) <= SHORT_CODE for key in groups):
         _split_by_case(groups)
     # A level that occurs once teaches nothing that carries over, unless the table is tiny.
     least = 2 if len(groups) > _FEW_VALUES else 1
@@ -212,7 +253,7 @@ def _levels(cells: Cells, counts: np.ndarray, max_levels: int) -> tuple[dict[str
 
 def _split_by_case(groups: dict[str, Counter[str]]) -> None:
     for key, group in list(groups.items()):
-        common = [text for text, count in group.items() if count >= _COMMON_CODE]
+        common = [text for text, count in group.items() if count >= COMMON_CODE]
         if key.isalpha() and len({tidy(text) for text in common}) > 1:
             for text in common:
                 groups[tidy(text)][text] = group.pop(text)
@@ -221,7 +262,7 @@ def _split_by_case(groups: dict[str, Counter[str]]) -> None:
 
 
 def _level_number(levels: dict[str, int], item: str | float) -> float:
-    text = _spelt(item)
+    text = spelt(item)
     if text in levels:
         return levels[text]
     if is_gap(folded := fold(text)):

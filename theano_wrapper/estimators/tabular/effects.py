@@ -11,6 +11,8 @@ FEW_VALUES = 32
 MOST_LEVELS = 20_000
 # The most targets or classes that get an effect.
 MOST_TARGETS = 8
+# One training row in this many has its effect hidden.
+POSING_STRIDE = 32
 
 _FOLDS = 10
 # The numbers of imagined rows without effect that may be added to each value's own.

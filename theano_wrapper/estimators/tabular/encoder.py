@@ -12,12 +12,19 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from theano_wrapper.checks import check_count
 from theano_wrapper.estimators.tabular.columns import describe, read
-from theano_wrapper.estimators.tabular.effects import FEW_VALUES, MOST_LEVELS, find_effects, look_up
+from theano_wrapper.estimators.tabular.effects import (
+    FEW_VALUES,
+    MOST_LEVELS,
+    POSING_STRIDE,
+    find_effects,
+    look_up,
+)
 from theano_wrapper.estimators.tabular.features import (
     Code,
     Feature,
     count_bins,
     date_parts,
+    effect_features,
     gap_features,
     level_features,
     number_features,
@@ -58,6 +65,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     effects_ : list of dict
         Codes that first replace a value among ``keys`` by one of ``values``, and others by 0.
         Only the encoder inside a tabular estimator has any, since they come from the target.
+    suffixes_ : list of str
+        The end of each feature's name.
     n_features_in_ : int
     feature_names_in_ : array of shape (n_features_in_,)
         Present if X was a frame. Later frames are matched by name, and other columns are ignored.
@@ -100,7 +109,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             describe(cells, max_levels, j in forced) for j, cells in enumerate(table.columns)
         ]
         self.n_features_in_ = len(self.columns_)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if table.named:
             self.feature_names_in_ = np.array([cells.name for cells in table.columns], object)
 
@@ -125,27 +134,36 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def _fit_effects(
-        self, table: Table, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray
-    ) -> list[np.ndarray]:
-        """Add a code for each effect, and return the columns that training must use for them.
+        self, table: Table, codes: np.ndarray, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Add a code for each effect, and turn the table's ``codes`` into those to train on.
 
-        ``rows`` lists the table's rows in random order. ``targets`` and ``weights`` follow it.
+        ``rows`` lists the table's rows in random order. ``y`` and ``weights`` follow it.
         """
-        training_codes = []
+        added = []
         for j, (column, cells) in enumerate(zip(self.columns_, table.columns, strict=True)):
             category = column["kind"] == "category"
             if column["kind"] == "ignored" or (category and len(column["labels"]) <= FEW_VALUES):
                 continue
             if category and len(column["labels"]) == self.max_levels:
                 column = describe(cells, MOST_LEVELS, categorical=True)
-            for effect in find_effects(read(column, cells)[rows], not category, targets, weights):
+            values = read(column, cells)[rows]
+            if category:
+                values[values == 0] = np.nan
+            # These rows pose as new values, so the members learn to fall back on other columns.
+            posing = rows[j % POSING_STRIDE :: POSING_STRIDE]
+            for effect in find_effects(values, not category, y, weights):
+                if category:
+                    codes[posing, self.coding_["column"].tolist().index(j)] = 0
                 self.columns_[j], place = column, len(self.coding_["column"])
                 self.effects_.append({"code": place, "keys": effect.keys, "values": effect.values})
-                code, features = number_features(Code(j, f"effect{place}"), effect.out_of_fold, 8)
+                guesses = np.empty(len(rows))
+                guesses[rows] = effect.out_of_fold
+                guesses[posing] = 0
+                code, features = effect_features(Code(j, f"effect{place}"), guesses)
                 self._extend([(code, features)])
-                training_codes.append(np.zeros(table.shape[0], np.float32))
-                training_codes[-1][rows] = code(effect.out_of_fold)
-        return training_codes
+                added.append(code(guesses))
+        return np.column_stack([codes, *added]) if added else codes
 
     def _categorical(self, table: Table) -> set[int]:
         names = [cells.name for cells in table.columns]

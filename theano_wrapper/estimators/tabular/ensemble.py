@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from theano_wrapper.backends import BACKENDS, Rows
 from theano_wrapper.checks import Random, check_choice, check_count, check_number, check_random
+from theano_wrapper.estimators.cloning import SymbolicEstimator
 from theano_wrapper.estimators.networks import freeze
 from theano_wrapper.estimators.settings import hidden_sizes
 from theano_wrapper.estimators.tabular import folds, graphs
@@ -31,7 +31,7 @@ _WIDTH_STEP = 32
 _SPARSITY = 0.5
 
 
-class TabularEnsemble(BaseEstimator):
+class TabularEnsemble(SymbolicEstimator):
     """Networks that share one encoder, each stopped early on its own fold of the rows."""
 
     _losses: tuple[str, ...]
@@ -107,18 +107,18 @@ class TabularEnsemble(BaseEstimator):
 
         # Rows of weight 0 go first, and then copies, so that neither leaves any trace.
         table, y, weights = _weighty(table, y, weights)
-        codes, targets = self._learn(table, y, weights)
+        codes, targets = self._learn(table, y)
         keys = folds.row_keys(codes, targets)
         if (merged := folds.merge_copies(codes, keys, weights)) is not None:
             table, y, weights = _weighty(table, y, merged)
             del codes
-            codes, targets = self._learn(table, y, weights)
+            codes, targets = self._learn(table, y)
             keys = folds.row_keys(codes, targets)
 
         # From this order on, the result does not depend on that of the table's rows.
         order = np.argsort(keys, kind="stable")[random.permutation(len(keys))]
-        effects = self.encoder_._fit_effects(table, order, _summary(targets[order]), weights[order])
-        codes = np.column_stack([codes, *effects]) if effects else codes
+        summary = _summary(targets[order])
+        codes = self.encoder_._fit_effects(table, codes, order, summary, weights[order])
 
         valid, n_folds = None, 1
         if X_val is not None:
@@ -153,12 +153,12 @@ class TabularEnsemble(BaseEstimator):
             seeds=np.frombuffer(random.bytes(4 * self.n_members), "<u4").tolist(),
         )
 
-    def _learn(self, table: Table, y: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+    def _learn(self, table: Table, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fit the encoding of both sides, and return the codes and the targets."""
-        self._learn_targets(y, weights)
+        self._learn_targets(y)
         self.encoder_ = TableEncoder(categorical=self.categorical)._fit(table)
         self.n_features_in_ = self.encoder_.n_features_in_
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if table.named:
             self.feature_names_in_ = self.encoder_.feature_names_in_
         return self.encoder_._codes(table), self._targets(y, "y")
@@ -178,7 +178,7 @@ class TabularEnsemble(BaseEstimator):
         """Return ``y`` as an array with a row for each of the table's."""
         raise NotImplementedError
 
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> None:
+    def _learn_targets(self, y: np.ndarray) -> None:
         """Set ``n_outputs_``, ``out_activation_``, and what ``_targets`` needs."""
         raise NotImplementedError
 
@@ -245,7 +245,8 @@ def _summary(targets: np.ndarray) -> np.ndarray:
 
 def _weighty(table: Table, y: np.ndarray, weights: np.ndarray) -> tuple[Table, Any, Any]:
     rows = weighted_rows([], weights).order
-    return table.take(rows), y[rows], weights[rows]
+    # Scaled, so that no sum of them overflows.
+    return table.take(rows), y[rows], weights[rows] / weights.max()
 
 
 def _rows(codes: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Rows:

@@ -10,6 +10,7 @@ DAY = 86400.0
 
 # Numbers share about this many ramps, since time and memory grow with them.
 _RAMPS = 400
+_EFFECT_BINS = 8
 # A network leans first on its larger inputs, so a trend comes before its details.
 _SMOOTH_GAIN = 1.5
 
@@ -107,3 +108,10 @@ def number_features(code: Code, values: np.ndarray, n_bins: int) -> tuple[Code, 
         for i in range(len(widths))
     ]
     return code, [Feature("", SMOOTH, gain=_SMOOTH_GAIN), *ramps]
+
+
+def effect_features(code: Code, effects: np.ndarray) -> tuple[Code, list[Feature]]:
+    """Return what ``number_features`` does, and a flag for a new value, whose effect is 0."""
+    code, features = number_features(code, effects, _EFFECT_BINS)
+    origin, share = code(np.zeros(1)).item(), float(np.mean(effects == 0))
+    return code, [*features, Feature("new", EQUAL, origin, shift=share)]

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ class Table(NamedTuple):
         return self._replace(columns=[cells.take(rows) for cells in self.columns])
 
 
-def read_table(X: Any, wanted: Any = None) -> Table:
+def read_table(X: Any, wanted: Callable[[list[Any]], list[Any]] | None = None) -> Table:
     """Return the columns of a frame, array or list of rows.
 
     ``wanted`` maps a frame's column names to those that are to be read.
@@ -61,8 +62,12 @@ def read_table(X: Any, wanted: Any = None) -> Table:
             raise ValueError(
                 f"X has the one column {frame.columns[0]!r}. Was it read with the wrong separator?"
             )
+        if len(set(map(str, frame.columns))) < frame.shape[1]:
+            raise ValueError(f"X needs column names that are unique as text, got {frame.columns}.")
         names = frame.columns if wanted is None else wanted(frame.columns)
         return Table([_from_series(str(name), frame.get_column(name)) for name in names], True)
+    if np.ma.is_masked(X):
+        X = X.tolist()  # Masked cells become None.
     if isinstance(X, list | tuple):
         # NumPy would turn the numbers in rows of mixed types into text.
         X = np.array(X, object)
@@ -74,11 +79,13 @@ def _from_series(name: str, series: Any) -> Cells:
     dtype = series.dtype
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    if dtype.is_numeric() or dtype == nw.Boolean:
+    if (dtype.is_numeric() and dtype != nw.Int128) or dtype == nw.Boolean:
         values = series.to_numpy()
         if values.dtype.kind not in "fiub":
             values = series.cast(nw.Float64).to_numpy()
-        return _from_array(name, values)
+        # Gaps turn integers into floats, in which long identifiers would run together.
+        if not (values.dtype.kind == "f" and dtype.is_integer() and (abs(values) >= 2**53).any()):
+            return _from_array(name, values)
     if dtype in (nw.Datetime, nw.Duration):
         return _from_array(name, series.to_numpy())
     cells = _from_objects(name, series.to_list(), series.is_null().to_numpy())

@@ -66,7 +66,7 @@ def _in_units(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
 
 @lru_cache(maxsize=32)
 def training(depth: int, output: str, loss: Loss, dropout: bool) -> Template:
-    """Return one member's objective. Its parameters are one for each feature's ``gate``, then the layers'.
+    """Return one member's objective. Its parameters are the features' ``gate``, then the layers'.
 
     The data are codes, targets and weights of mean 1. The constants are those of ``ENCODING``,
     "dropout", "sparsity", and the "centre" and "scale" of the target, for a user's loss.
@@ -97,13 +97,8 @@ def training(depth: int, output: str, loss: Loss, dropout: bool) -> Template:
         report=fit,
         dropout=dict(zip(sites, model.dropout.values(), strict=True)),
     )
-    supplied = [
-        *ENCODING.inputs,
-        centre,
-        scale,
-        sparsity,
-        *[rate for rate, _ in model.dropout.values()],
-    ]
+    rates = [rate for rate, _ in model.dropout.values()]
+    supplied: list[Tensor] = [*ENCODING.inputs, centre, scale, sparsity, *rates]
     return Template(objective, {variable: variable.name for variable in supplied})
 
 

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from theano_wrapper.checks import Random
 from theano_wrapper.estimators.tabular.ensemble import TabularEnsemble
 from theano_wrapper.estimators.tabular.frames import Table
+from theano_wrapper.estimators.tabular.labels import check_spelling
 from theano_wrapper.graph.losses import Loss
 from theano_wrapper.training.inputs import (
     check_targets,
@@ -17,6 +18,9 @@ from theano_wrapper.training.inputs import (
     sorted_classes,
 )
 from theano_wrapper.training.weights import class_factors, weigh_classes
+
+# In standard deviations. Sums of the squares of larger targets would overflow float32.
+_FARTHEST = 1e15
 
 
 class TabularClassifier(ClassifierMixin, TabularEnsemble):
@@ -113,7 +117,8 @@ class TabularClassifier(ClassifierMixin, TabularEnsemble):
             raise ValueError(f"{name} must hold one label for each row, got shape {labels.shape}.")
         return labels
 
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> None:
+    def _learn_targets(self, y: np.ndarray) -> None:
+        check_spelling(y)
         self.classes_ = sorted_classes(y)
         self.n_outputs_, self.out_activation_ = len(self.classes_), "softmax"
 
@@ -196,7 +201,7 @@ class TabularRegressor(MultiOutputMixin, RegressorMixin, TabularEnsemble):
             raise ValueError(f'loss="poisson" needs {name} >= 0, but it holds {y.min():g}.')
         return y
 
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> None:
+    def _learn_targets(self, y: np.ndarray) -> None:
         self.target_ndim_, y = y.ndim, y.reshape(len(y), -1)
         self.n_outputs_ = y.shape[1]
         self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
@@ -212,7 +217,11 @@ class TabularRegressor(MultiOutputMixin, RegressorMixin, TabularEnsemble):
         y = y.reshape(len(y), -1)
         if y.shape[1] != self.n_outputs_:
             raise ValueError(f"{name} has {y.shape[1]} columns, but y has {self.n_outputs_}.")
-        return ((y - self.target_centre_) / self.target_scale_).astype(np.float32)
+        with np.errstate(over="ignore"):
+            targets = (y - self.target_centre_) / self.target_scale_
+        if np.abs(targets).max() > _FARTHEST:
+            raise ValueError(f"{name} has values too far from the mean of y to train with.")
+        return targets.astype(np.float32)
 
     def _units(self) -> dict[str, np.ndarray]:
         return {"centre": self.target_centre_, "scale": self.target_scale_}

@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 Readings = tuple[float, float]
 UNREADABLE: Readings = (math.nan, math.nan)
 
-_GAPS = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "#n/a", "#na"}
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+GAPS = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "#n/a", "#na"}
+TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 _CURRENCY = r"(?: ?(?:[$€£¥₹]|usd|eur|gbp|chf) ?)?"
 _AMOUNT = re.compile(rf"([-+]?){_CURRENCY}([-+]?)([\d.,' ]*?\d[.,]?)(e[-+]?\d+)?{_CURRENCY}( ?%)?")
@@ -27,6 +27,19 @@ _DIGITS = [
 ]
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
 _TIME = re.compile(_CLOCK)
+# As pandas writes a duration.
+_DURATION = re.compile(rf"(-?\d{{1,9}}) days?(?:,? \+?({_CLOCK}))?")
+_OFFSET = re.compile(r"(.*\d:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:utc|gmt)?([-+])(\d\d):?(\d\d)?")
+# Other ways to write a date, each with its rewriting. A month stands for its first day.
+_DATE_FORMS = [
+    (re.compile(pattern), form)
+    for pattern, form in {
+        r"^([12]\d{3})[-/](\d\d)$": r"\1/\2/1",
+        r"^(\d\d|[a-z]{3,9})[-/ ]((?:19|20)\d\d)$": r"\2/\1/1",
+        r"^(\d\d?)([a-z]{3})(\d{4})\b": r"\3/\2/\1",
+        r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1/\2/\3",
+    }.items()
+]
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/. ]) ?(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
@@ -57,15 +70,18 @@ def fold(text: str) -> str:
 
 def is_gap(text: str) -> bool:
     """Tell whether the cell stands for a missing value."""
-    return text in _GAPS
+    return text in GAPS
 
 
 def read_number(text: str) -> Readings:
-    """Read a number with a decimal point, and with a decimal comma. A clock time is in seconds."""
-    if text in _TRUTHS:
-        return _TRUTHS[text], _TRUTHS[text]
-    if time := _TIME.fullmatch(text):
-        return _seconds(time), _seconds(time)
+    """Read a number with a decimal point, and with a decimal comma. Times are in seconds."""
+    if text in TRUTHS:
+        return TRUTHS[text], TRUTHS[text]
+    if _TIME.fullmatch(text):
+        return _seconds(text), _seconds(text)
+    if duration := _DURATION.fullmatch(text):
+        seconds = 86400 * int(duration[1]) + _seconds(duration[2])
+        return seconds, seconds
     if text in ("inf", "+inf", "-inf", "infinity", "-infinity"):
         return float(text), float(text)
     # Accountants bracket a negative amount or put its sign last. Spreadsheets mark text with '.
@@ -85,7 +101,9 @@ def read_number(text: str) -> Readings:
     return value(_DIGITS[0].fullmatch(amount[3])), value(_DIGITS[1].fullmatch(amount[3]))
 
 
-def _seconds(time: re.Match[str]) -> float:
+def _seconds(clock: str | None) -> float:
+    if not (time := _TIME.fullmatch(clock or "")):
+        return 0.0
     hour = int(time[1]) % 12 + 12 * (time[4] == "pm") if time[4] else int(time[1])
     return 3600 * hour + 60 * int(time[2]) + float(time[3] or 0)
 
@@ -100,6 +118,12 @@ def read_date(text: str) -> Readings:
         else:
             seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
             return seconds, seconds
+    ahead = 0
+    if len(text) < 100 and (zoned := _OFFSET.fullmatch(text)):
+        text, sign, hours, minutes = zoned.groups("0")
+        ahead = 3600 * int(sign + hours) + 60 * int(sign + minutes)
+    for pattern, form in _DATE_FORMS:
+        text = pattern.sub(form, text)
     date = _DATE.fullmatch(text)
     if date is None:
         return UNREADABLE
@@ -112,8 +136,7 @@ def read_date(text: str) -> Readings:
         return UNREADABLE  # A version or a code, such as 1.2.10.
     else:
         orders = [(third, first, second), (third, second, first)]
-    time = _TIME.fullmatch(date[5] or "")
-    seconds = _seconds(time) if time else 0
+    seconds = _seconds(date[5]) - ahead
     return _midnight(*orders[0]) + seconds, _midnight(*orders[1]) + seconds
 
 
@@ -130,8 +153,8 @@ def _midnight(year: str, month: str, day: str) -> float:
 
 def level_key(text: str) -> str:
     """Return the name of a level, which is the same for 3, 3.0 and "3", or for True and "yes"."""
-    if text in _TRUTHS:
-        return str(int(_TRUTHS[text]))
+    if text in TRUTHS:
+        return str(int(TRUTHS[text]))
     number = re.fullmatch(r"\+?(-?)0*(\d+?)(?:\.(\d*?)0*)?", text) if len(text) < 100 else None
     if number:
         return number[1] + number[2] + (f".{number[3]}" if number[3] else "")
