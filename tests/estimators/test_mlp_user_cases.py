@@ -147,6 +147,15 @@ def test_divergence(early_stopping):
     assert np.isfinite(model.predict(X)).all() and np.abs(flat(model)).max() < 1
 
 
+def test_class_weights_by_date():
+    X, y = problem("binary")
+    days = np.datetime64("2020-01-01") + y
+    expected = mlp("binary", class_weight={1: 3}).fit(X, y)
+    for unit in ("D", "ns"):
+        model = mlp("binary", class_weight={np.datetime64("2020-01-02"): 3})
+        assert_same_weights(model.fit(X, days.astype(f"M8[{unit}]")), expected)
+
+
 def test_a_classifier_with_adam_diverges_too():
     X, y = problem("multiclass", 300)
     with pytest.raises(DivergenceError):

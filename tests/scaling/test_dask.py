@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
 
 from tests.scaling import cases
 from tests.scaling.cases import LABELS, WEIGHTS, X, assert_same, classifier, trainer
+from tests.trainers.test_bad_input import ARRAYS, seeded
 from theano_wrapper import MLPClassifier
 from theano_wrapper.layers import MultiLayerPerceptron
 from theano_wrapper.trainers import SGDTrainer
@@ -52,6 +55,35 @@ def test_frames_that_are_already_on_the_workers(client):
     assert_array_equal(
         distributed.predict(model, table[list("vwxyz")]).compute(), model.predict(frame)
     )
+
+
+def test_frames_with_empty_partitions_and_labels_cut_elsewhere(client):
+    table = dd.from_pandas(pd.DataFrame(X).assign(label=LABELS == "a"), npartitions=3)
+    rows = table.drop(columns="label").repartition(divisions=[0, 0.5, 0.7, 599])
+    model = distributed.fit(trainer(), rows, table["label"])
+    assert_same(model, trainer().fit(X, LABELS == "a"))
+
+
+@settings(seeded, max_examples=25)
+@given(
+    st.sampled_from(ARRAYS),
+    st.sampled_from(["model", "X", "y", "client", "sample_weight", "X_val", "y_val", "interval"]),
+)
+def test_any_argument_of_fit(client, value, name):
+    model, rows, y = classifier(max_iter=1), X[:12, :4], np.arange(12) % 3
+    good = {"model": model, "X": da.from_array(rows, (6, 4)), "y": y, "X_val": rows, "y_val": y}
+    try:
+        distributed.fit(**{**good, name: value})
+    except (ValueError, TypeError):
+        assert vars(model) == model.get_params()
+
+
+@pytest.mark.parametrize("name", ["model", "X", "method"])
+def test_any_argument_of_predict(name):
+    good = {"model": classifier().fit(X, LABELS), "X": UNEVEN}
+    for value in ARRAYS:
+        with pytest.raises((ValueError, TypeError)):
+            distributed.predict(**{**good, name: value})
 
 
 def test_predictions_are_lazy_and_in_order(client):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from tests.scaling import cases
 from tests.scaling.cases import LABELS, WEIGHTS, X, assert_same, classifier
-from theano_wrapper.training import memmaps, streams
+from theano_wrapper.training import feeding, memmaps
 
 pytestmark = pytest.mark.filterwarnings(cases.QUIET)
 
@@ -54,7 +54,7 @@ def test_an_epoch_reads_each_row_once(small_blocks):
 def test_a_large_sorted_file_trains_well_in_bounded_memory(mapped, monkeypatch):
     monkeypatch.setattr(memmaps, "IN_MEMORY_VALUES", 100)
     monkeypatch.setattr(memmaps, "BLOCK_VALUES", 2**14)
-    monkeypatch.setattr(streams, "KEPT_BYTES", 2**16)
+    monkeypatch.setattr(feeding, "KEPT_BYTES", 2**16)
     order = LABELS.argsort().repeat(500)
     rows, y = mapped(X[order]), mapped(LABELS[order])
     model = classifier(early_stopping=True, max_iter=1, alpha=0, learning_rate_init=0.01)

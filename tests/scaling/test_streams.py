@@ -48,6 +48,32 @@ def test_arrow_batches():
         chunked(pa.Table.from_pandas(frame), pa.array(LABELS))
     )
     assert_same(model, classifier(shuffle=False).fit(frame, LABELS))
+    batches = pa.Table.from_pandas(frame).to_batches(100)
+    model.fit_stream(lambda: zip(batches, np.split(LABELS, 6), strict=True))
+    assert model.feature_names_in_.tolist() == list("vwxyz")
+
+
+def test_small_chunks_hold_out_their_share():
+    model = cases.regressor(early_stopping=True).set_params(max_iter=1)
+    model.fit_stream(lambda: zip(np.split(X, 200), np.split(TARGETS, 200), strict=True))
+    assert model.t_ == pytest.approx(540, abs=20)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_reader_may_reorder_its_chunks_but_not_leak_validation_rows(form):
+    random, parts = np.random.default_rng(0), np.split(np.arange(600), 3)
+    model = classifier(early_stopping=True)
+
+    def reader(draw):
+        return lambda: ((form(X[rows]), LABELS[rows]) for rows in draw())
+
+    model.fit_stream(reader(lambda: random.permutation(parts)))
+    for draw in (
+        lambda: random.permuted(parts, axis=1),
+        lambda: np.split(random.permutation(600), 3),
+    ):
+        with pytest.raises(ValueError, match="validation rows would be trained on"):
+            model.fit_stream(reader(draw))
 
 
 def test_a_reader_may_reuse_its_buffer():

@@ -70,3 +70,12 @@ def test_a_second_autoencoder_learns_the_code_of_the_first(X):
     assert_same(first, start)
     assert (second.transform(X).shape, second.predict(X).shape) == ((120, 2), (120, 3))
     assert second.score(X) == pytest.approx(-second.best_loss_)
+
+
+@pytest.mark.parametrize("cost", ["squared", "cross_entropy"])
+def test_a_sigmoid_decoder_refuses_unscaled_rows_but_takes_a_scaler(X, cost):
+    trainer = SGDTrainer(AutoEncoder(4, 3, cost=cost, random=0), 16, max_iter=2, random=0)
+    for fit in (trainer.fit, trainer.partial_fit, lambda rows: trainer.fit_stream(lambda: [rows])):
+        with pytest.raises(ValueError, match=r"holds 255.*MinMaxScaler"):
+            fit(np.ceil(X - 0.1) * 255)
+    trainer.set_params(preprocessor=MinMaxScaler()).fit(255 * X, X_val=300 * X)

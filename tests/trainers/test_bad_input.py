@@ -3,13 +3,14 @@
 import contextlib
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
 from tests.trainers.oracle import assert_same, values
-from theano_wrapper import DivergenceError
+from theano_wrapper import DivergenceError, MLPClassifier, MLPRegressor
 from theano_wrapper.layers import (
     AutoEncoder,
     DenseStack,
@@ -33,8 +34,25 @@ ARRAYS = [
     *(X, X[:0], X[:1], X[:, :0], X[:, :3], X.T, X[None], X * np.nan, X * np.inf, X + 1j),
     *(X.astype(object), np.full((12, 4), "text"), [[1, 2], [3]], sparse.csr_array(X[:, :3])),
     *(Y, Y[:5], -Y, Y + 0.5, Y * 10**12, Y.astype(str), Y * np.nan, 0 * Y, [None] * 12),
+    *(X[::-1, ::-1], np.asfortranarray(X), X.astype(">f4"), np.broadcast_to(X[0], X.shape)),
+    *(
+        sparse.coo_array(X),
+        np.ma.masked_less(X, 0.1),
+        Y.astype("M8[D]"),
+        Y.astype("T"),
+        X[:, :2] > 0.5,
+    ),
 ]
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+
+def call(model, method, arguments):
+    """Call a method by name. ``fit_stream`` gets the rows as its one chunk."""
+    if method == "fit_stream":
+        arguments = dict(arguments)
+        chunk = [arguments.pop(name, None) for name in ("X", "y", "sample_weight")]
+        arguments.setdefault("chunks", lambda: [chunk])
+    return getattr(model, method)(**arguments)
 
 
 def fitted(make):
@@ -56,6 +74,7 @@ def works_or_changes_nothing(trainer):
 
 CALLS = {
     "fit": {"X": X, "y": Y, "sample_weight": None, "X_val": X, "y_val": Y},
+    "fit_stream": {"X": X, "y": Y, "sample_weight": None, "classes": None, "val_chunks": None},
     "partial_fit": {"X": X, "y": Y, "classes": None, "sample_weight": None},
     "score": {"X": X, "y": Y, "sample_weight": None},
     **{name: {"X": X} for name in ("predict", "predict_proba", "transform")},
@@ -69,7 +88,7 @@ def test_any_argument_of_any_method(make, value, data):
     method = data.draw(st.sampled_from([name for name in CALLS if hasattr(trainer, name)]))
     name = data.draw(st.sampled_from(list(CALLS[method])))
     with works_or_changes_nothing(trainer):
-        getattr(trainer, method)(**{**CALLS[method], name: value})
+        call(trainer, method, {**CALLS[method], name: value})
     assert len(trainer.predict(X)) == 12
 
 
@@ -91,14 +110,18 @@ def test_any_setting(value, data):
     names = sorted(set(trainer.get_params(deep=False)) - {"clf"})
     setattr(trainer, data.draw(st.sampled_from(names)), value)
     with works_or_changes_nothing(trainer):
-        getattr(trainer, data.draw(st.sampled_from(["fit", "partial_fit"])))(X, Y)
+        call(
+            trainer,
+            data.draw(st.sampled_from(["fit", "fit_stream", "partial_fit"])),
+            {"X": X, "y": Y},
+        )
 
 
 @pytest.mark.parametrize("make", MODELS)
-@pytest.mark.parametrize("method", ["fit", "partial_fit", "predict", "score"])
+@pytest.mark.parametrize("method", ["fit", "fit_stream", "partial_fit", "predict", "score"])
 def test_a_parameter_replaced_by_another_shape(make, method):
     trainer = fitted(make)
-    expected, arguments = trainer.predict(X), (X,) if method == "predict" else (X, Y)
+    expected = trainer.predict(X)
     for param in trainer.clf.params:
         good = param.get_value()
         for axis in range(good.ndim):
@@ -106,7 +129,7 @@ def test_a_parameter_replaced_by_another_shape(make, method):
                 param.set_value(np.ones((*good.shape[:axis], length, *good.shape[axis + 1 :])))
                 before = values(trainer.clf)
                 with pytest.raises(ValueError, match=r"shape|n_in"):
-                    getattr(trainer, method)(*arguments)
+                    call(trainer, method, CALLS[method])
                 assert_same(trainer.clf, before)
         param.set_value(good)
     np.testing.assert_array_equal(trainer.predict(X), expected)
@@ -138,3 +161,35 @@ def test_bad_penalties_and_solvers(value):
             make(**{name: value})
     with pytest.raises((TypeError, ValueError), match=r"model|l1_reg"):
         l1_l2_reg(value)
+
+
+def test_a_normalisation_that_cannot_work():
+    for name, value in [("input_divide", 0), ("input_subtract", np.nan)]:
+        with pytest.raises(ValueError, match=name):
+            DenseStack((4, 1), **{name: value})
+    model = DenseStack((4, 1), input_divide=2)
+    model.input_divide.set_value(np.ones(1))
+    with pytest.raises(ValueError, match="input_divide has shape"):
+        SGDTrainer(model).fit(X, Y)
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_stream"])
+@pytest.mark.parametrize(
+    ("classifies", "arguments", "message"),
+    [
+        (True, {"y": ["a", "b", np.nan] * 4}, "y must hold text or numbers.*missing"),
+        (True, {"y": pd.Series(["a", "b", np.nan] * 4)}, "y must hold text or numbers.*missing"),
+        (True, {"y": np.array([1, "a", 2.5] * 4, object)}, "not both"),
+        (True, {"y": np.array([0, 1, "NaT"] * 4, "M8[D]")}, "NaT"),
+        (True, {"y": np.ma.masked_equal(Y, 2)}, "y has masked"),
+        (False, {"X": np.ma.masked_less(X, 0.1)}, "X has masked"),
+        (False, {"sample_weight": np.ma.masked_equal(Y, 2)}, "sample_weight has masked"),
+        (False, {"y": pd.Series(Y.astype("m8[s]"))}, "y holds dates or durations"),
+        (False, {"X": X.astype("M8[D]")}, "X holds dates or durations"),
+    ],
+)
+def test_data_that_numpy_would_misread(method, classifies, arguments, message):
+    mlp, make = (MLPClassifier(), MODELS[0]) if classifies else (MLPRegressor(), MODELS[1])
+    for model in (mlp, SGDTrainer(make())):
+        with pytest.raises(ValueError, match=message):
+            call(model, method, {"X": X, "y": Y, **arguments})

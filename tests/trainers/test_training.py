@@ -187,7 +187,7 @@ def test_regression_validates_on_the_mean_squared_error(line):
 )
 def test_a_float32_fit_holds_no_float64_matrix(blobs, compiled, model, solver):
     trainer = SGDTrainer(model, 32, max_iter=2, reg=l1_l2_reg(0.01, 0.01), solver=solver)
-    trainer.fit(*blobs, sample_weight=np.arange(120.0))
+    trainer.fit(blobs[0] % 1, blobs[1], sample_weight=np.arange(120.0))
     (loop,) = compiled
     graphs = [*loop.step.values(), *loop.validate.values(), *loop.finish.values(), *loop.record]
     matrices = [v for v in walk(graphs) if v.ndim == 2 and not all(v.type.broadcastable)]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -178,6 +179,27 @@ def test_divergence_is_reported_at_once_and_spares_the_model(blobs, kind, make):
         trainer.fit(X * 1e6, y)
     assert "NaN" not in str(error.value)
     assert_same(trainer.clf, make())
+
+
+@pytest.mark.parametrize("kind", [EpochTrainer, SGDTrainer])
+def test_a_blow_up_that_tanh_keeps_finite_is_divergence(kind):
+    X, y = load_iris(return_X_y=True)
+    trainer = kind(MultiLayerPerceptron(4, 6, 3, random=0), alpha=10, max_iter=50, random=0)
+    with pytest.raises(DivergenceError, match="learning rate"):
+        trainer.fit(X * 1e6, y)
+    assert_same(trainer.clf, MultiLayerPerceptron(4, 6, 3, random=0))
+
+
+def test_an_unseeded_second_fit_holds_out_the_same_rows(blobs):
+    trainer = trainer_of().set_params(random=None, preprocessor=StandardScaler())
+    first = trainer.fit(*blobs).preprocessor_.mean_
+    np.testing.assert_array_equal(trainer.fit(*blobs).preprocessor_.mean_, first)
+
+
+def test_labels_of_variable_width_text(blobs):
+    X, y = blobs[0], np.array(["a", "bb", "ccc"])[blobs[1]]
+    expected = trainer_of().fit(X, y).predict(X).tolist()
+    assert trainer_of().fit(X, y.astype("T")).predict(X).tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,12 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from distributed import get_client
-from scipy import sparse
+from distributed import Client, get_client
 from sklearn.utils.validation import check_is_fitted
 
 from theano_wrapper.checks import check_choice, check_count
 from theano_wrapper.distributed.partitions import Partitions, by_rows, load
-from theano_wrapper.training.chunks import take
+from theano_wrapper.training.chunks import dense, take
 from theano_wrapper.training.inputs import check_validation
 
 METHODS = ("predict", "predict_proba", "predict_log_proba", "transform")
@@ -55,10 +54,17 @@ def fit(
 
     Examples
     --------
-    >>> from theano_wrapper import MLPClassifier, distributed
-    >>> model = distributed.fit(MLPClassifier(), X, y, client)  # doctest: +SKIP
+    >>> import dask.array as da
+    >>> from distributed import Client
+    >>> from theano_wrapper import MLPRegressor, distributed
+    >>> X = da.arange(4, chunks=2)[:, None]
+    >>> model = MLPRegressor(hidden_layer_sizes=(), solver="lbfgs", random_state=0)
+    >>> local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(processes=False, n_workers=1, **local) as client:
+    ...     distributed.fit(model, X, 2 * X[:, 0] + 1, client).predict([[4]]).round(1)
+    array([9.])
     """
-    if not hasattr(model, "_task"):
+    if not hasattr(type(model), "_task"):
         raise TypeError(
             f"distributed.fit takes a trainer or an MLP estimator, got {type(model).__name__}. "
             'Run searches and tabular models under joblib.parallel_config("dask").'
@@ -67,6 +73,8 @@ def fit(
     check_validation(X_val, y_val)
     _check_collection(X)
     client = get_client() if client is None else client
+    if not isinstance(client, Client):
+        raise TypeError(f"client must be a distributed.Client, got {type(client).__name__}.")
     data = Partitions(client, load(client, X, y, sample_weight), interval)
     valid = None if X_val is None else Partitions(client, load(client, X_val, y_val), interval)
     return model._task().fit(data, valid)
@@ -134,8 +142,7 @@ def _no_results(held: _Held, X: Any, method: str) -> np.ndarray | None:
 def _apply(held: _Held, X: Any, method: str, empty: Any) -> np.ndarray:
     if not X.shape[0]:
         return empty
-    result = getattr(held.model, method)(X)
-    return result.toarray() if sparse.issparse(result) else np.asarray(result)
+    return dense(getattr(held.model, method)(X))
 
 
 def _check_collection(X: Any) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from distributed import futures_of, wait
 
 from theano_wrapper.distributed.rounds import Shards, share, submit
-from theano_wrapper.training.chunks import Chunk
+from theano_wrapper.training.chunks import Chunk, dense, sliceable
+from theano_wrapper.training.inputs import check_length
 from theano_wrapper.training.parts import Feed, Parts, Task
 from theano_wrapper.training.streams import draw_seed, mark
 
@@ -46,19 +47,15 @@ def _lengths(values: Any) -> tuple[int, ...]:
 def _aligned(X: Any, values: Any, name: str) -> Any:
     """Return ``values`` in partitions that match those of X."""
     if not dask.is_dask_collection(values):
-        values = np.asarray(values)
+        values = dense(sliceable(values, name))
         values = values if values.ndim else np.full(sum(_lengths(X)), values)
         values = da.from_array(values, -1, name=False)
     values = by_rows(values)
     is_array = isinstance(values, da.Array)
-    if not is_array and not isinstance(X, da.Array) and values.npartitions == X.npartitions:
+    if not is_array and not isinstance(X, da.Array) and values.divisions == X.divisions:
         return values
     lengths, own = _lengths(X), _lengths(values)
-    if sum(own) != sum(lengths):
-        raise ValueError(
-            "Found input variables with inconsistent numbers of samples: "
-            f"X has {sum(lengths)} rows, but {name} has {sum(own)}."
-        )
+    check_length(sum(lengths), sum(own), name)
     if own == lengths:
         return values
     array = values.copy().compute_chunk_sizes() if is_array else values.to_dask_array(own)

@@ -23,7 +23,7 @@ class AutoEncoder(Model):
     ----------
     n_in, n_hidden : int
     activation : str, function, or a pair of them, default="sigmoid"
-        Of both layers, or of the encoder and the decoder. A sigmoid decoder suits inputs from
+        Of both layers, or of the encoder and the decoder. A sigmoid decoder needs inputs from
         0 to 1; for others try ``("relu", "identity")``.
     cost : {"squared", "cross_entropy"}, default="squared"
         Mean squared error, or cross-entropy summed over columns, with a sigmoid decoder.

@@ -106,7 +106,10 @@ class DenseStack(Model):
     def _column_values(self, values: Any, default: int, n: int, name: str) -> Tensor:
         if np.shape(values) not in ((), (n,)):
             raise ShapeError(f"{name} must have shape {(n,)}, got {np.shape(values)}.")
-        return self._shared(np.full(n, default if values is None else values), name)
+        column = np.full(n, default if values is None else values, self.dtype)
+        if not np.isfinite(column).all() or (name == "input_divide" and not column.all()):
+            raise ValueError(f"{name} must be finite, and a divisor not 0, got {values!r}.")
+        return self._shared(column, name)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -116,6 +119,8 @@ class DenseStack(Model):
         shapes: dict[Tensor, tuple[int, ...]] = {}
         for layer, shape in zip(self.layers, pairwise(self.sizes), strict=True):
             shapes.update({layer.W: shape, layer.b: shape[1:]})
+        if self.input_subtract is not None:
+            shapes.update(dict.fromkeys((self.input_subtract, self.input_divide), self.sizes[:1]))
         return shapes
 
 

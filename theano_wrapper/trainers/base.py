@@ -21,7 +21,8 @@ from theano_wrapper.graph.structure import Tensor, walk
 from theano_wrapper.trainers.data import check_labels
 from theano_wrapper.trainers.protocol import ModelView, model_kind
 from theano_wrapper.trainers.regularizers import L1L2
-from theano_wrapper.training.inputs import check_features
+from theano_wrapper.training.chunks import dense
+from theano_wrapper.training.inputs import check_features, check_unmasked
 from theano_wrapper.training.memmaps import in_blocks, scored_in_blocks
 from theano_wrapper.training.objective import Objective, descend
 from theano_wrapper.training.settings import SOLVERS, Solver
@@ -139,6 +140,7 @@ class BaseTrainer(BaseEstimator):
         dtype = self._view.X.dtype
         if self.preprocessor_ is None:
             return check_features(self, X, dtype, reset=False, finite=finite)
+        check_unmasked(X, "X")
         # Not every transformer notices columns that have changed places.
         validate_data(self, X, reset=False, skip_check_array=True)
         X = self.preprocessor_.transform(X)
@@ -228,8 +230,7 @@ class BaseTrainer(BaseEstimator):
             rows = self._features(X, finite=True)
             if self.clf.X is not self._view.X:
                 rows = self._view.evaluate("X", rows)
-            rows = rows.toarray() if hasattr(rows, "toarray") else rows
-            return -mean_squared_error(rows, predicted, sample_weight=sample_weight)
+            return -mean_squared_error(dense(rows), predicted, sample_weight=sample_weight)
         if self._view.kind == "regressor":
             return r2_score(y, predicted, sample_weight=sample_weight)
         return accuracy_score(check_labels(predicted, y), predicted, sample_weight=sample_weight)

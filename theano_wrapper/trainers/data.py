@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from theano_wrapper.layers.base import Model
+from theano_wrapper.backends import Rows
+from theano_wrapper.layers import AutoEncoder, Model
 from theano_wrapper.trainers.protocol import ModelView
 from theano_wrapper.training.inputs import check_targets, number_labels, sorted_classes
 
@@ -14,6 +15,8 @@ TRAINING_SHARE = 0.8
 _LARGEST_TARGET = {"log_loss": 1.0, "poisson": np.inf}
 # MinMaxScaler can overshoot its range by a rounding error.
 _ROUNDING = 1e-6
+# Squared error copes with inputs this far outside the range of a sigmoid decoder.
+_NEAR = 1.0
 
 
 def check_labels(X: Any, y: Any, name: str = "y") -> np.ndarray:
@@ -49,8 +52,6 @@ def model_targets(
 ) -> list[np.ndarray]:
     """Return ``y`` as the model's own ``y`` takes it, in a list that is empty if it takes none."""
     if view.y is None:
-        if view.model.X is view.X:
-            check_range(view, X, "X")
         return []
     if classes is not None:
         numbers = number_labels(check_labels(X, y, name), classes, name)
@@ -62,18 +63,41 @@ def model_targets(
     n_out = 1 if view.y.ndim == 1 else getattr(view.model, "n_out", None)
     if n_out is not None and targets.shape[1] != n_out:
         raise ValueError(f"{name} has {targets.shape[1]} columns, but the model has n_out={n_out}.")
-    check_range(view, targets, name)
+    _check_range(view, targets, name)
     return [targets[:, 0] if view.y.ndim == 1 else targets]
 
 
-def check_range(view: ModelView, targets: Any, name: str) -> None:
+def _check_range(view: ModelView, targets: Any, name: str) -> None:
     """Refuse targets for which the loss of one of our models has no minimum."""
     loss = view.model.loss if isinstance(view.model, Model) else None
     if isinstance(loss, str) and loss in _LARGEST_TARGET:
-        values = targets.data if sparse.issparse(targets) else targets
-        low, high, limit = values.min(initial=0), values.max(initial=0), _LARGEST_TARGET[loss]
-        if low < -_ROUNDING or high > limit + _ROUNDING:
+        limit = _LARGEST_TARGET[loss]
+        if (value := _outlier(targets, limit, _ROUNDING)) is not None:
             raise ValueError(
                 f"This model's cost needs {name} to lie between 0 and {limit:g}, but it holds "
-                f"{low if low < -_ROUNDING else high:g}."
+                f"{value:g}."
             )
+
+
+def check_reconstructible(view: ModelView, train: Rows) -> None:
+    """Refuse training rows that an autoencoder's sigmoid decoder cannot come near."""
+    model, X = view.model, train.arrays[0]
+    if not isinstance(model, AutoEncoder) or model.X is not view.X:
+        return
+    if model.output_activation not in ("sigmoid", "logistic"):
+        return
+    slack = _ROUNDING if model.loss == "log_loss" else _NEAR
+    # Held-out rows may lie outside the range of a scaler that has not seen them.
+    if _outlier(X, 1, slack) is not None and (value := _outlier(X[train.order], 1, slack)):
+        raise ValueError(
+            f"A sigmoid decoder needs X to lie between 0 and 1, but it holds {value:g}. Pass "
+            "preprocessor=MinMaxScaler() to the trainer, or give the model squared error and "
+            'activation=("sigmoid", "identity").'
+        )
+
+
+def _outlier(values: Any, limit: float, slack: float) -> float | None:
+    """Return a value that lies more than ``slack`` outside [0, limit], if there is one."""
+    values = values.data if sparse.issparse(values) else values
+    low, high = values.min(initial=0), values.max(initial=0)
+    return low if low < -slack else high if high > limit + slack else None

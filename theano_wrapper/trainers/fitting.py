@@ -80,7 +80,7 @@ class Trainer(RowReader):
             return self._task().fit(Blocks.of(X, y, sample_weight), validation_blocks(X_val, y_val))
         check_validation(X_val, y_val)
         with all_or_nothing(self):
-            recipe, random = self._recipe(validated=True), check_random(self.random)
+            recipe, random = self._recipe(validated=True), self._generator()
             X = self._start(X)
             weights = check_weights(X, sample_weight, np.float64)
             y = hide_weightless_labels(self._view, X, y, weights)
@@ -143,6 +143,18 @@ class Trainer(RowReader):
     def _task(self) -> TrainerTask:
         return TrainerTask(self)
 
+    def _generator(self) -> Any:
+        """Return a fit's generator. Without a ``random``, later fits reuse the first one's seed."""
+        if self.random is not None:
+            return check_random(self.random)
+        # A new split would validate on rows that the model has already been trained on.
+        self._state = self._seed_state() or {"split_seed": np.array(np.random.randint(2**31))}
+        return check_random(int(self._state["split_seed"]))
+
+    def _seed_state(self) -> State:
+        state = vars(self).get("_state", {})
+        return {"split_seed": state["split_seed"]} if "split_seed" in state else {}
+
     def _recipe(self, validated: bool) -> Recipe:
         if self.verbose:
             check_count("verbose", int(self.verbose) if self.verbose is True else self.verbose)
@@ -172,7 +184,7 @@ class Trainer(RowReader):
     ) -> Session:
         layouts = [Layout.of_rows(array) for array in train.arrays]
         params, objective = self._params(train), self._objective(weighted)
-        shuffler = state["shuffler"] if state else new_shuffler(random)
+        shuffler = state["shuffler"] if "shuffler" in state else new_shuffler(random)
         return Session(objective, recipe, params, layouts, shuffler, state)
 
     def _source(self, train: Rows, valid: Rows | None, n_samples: int) -> Source:
@@ -206,7 +218,7 @@ class Trainer(RowReader):
         self.n_updates_ += int(session["step"] - session.first_step)
         if outcome.valid_loss or np.isnan(self.history_["val_loss"][:1]).all():
             self.best_loss_ = session["best"]
-        self.backend_, self._state = session.backend, outcome.state
+        self.backend_, self._state = session.backend, outcome.state | self._seed_state()
         self._shapes, self._state_of = self._view.shapes(), self._state_kind()
         if outcome.error is not None:
             raise outcome.error

@@ -183,7 +183,7 @@ class SGDTrainer(EpochTrainer):
                 raise ValueError(f"classes={classes!r} differs from the earlier {self.classes_!r}.")
             train = self._rows(X, y, weights, order)
             state = self._state if resumed and self._state_of in (None, self._state_kind()) else {}
-            random = None if state else check_random(self.random)
+            random = None if "shuffler" in state else check_random(self.random)
             session = self._session(recipe, train, weights is not None, random, state)
             outcome = self._run(session, self._source(train, None, len(order)), 1)
         return self._keep(session, outcome, resumed)

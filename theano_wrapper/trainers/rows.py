@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
 
 from theano_wrapper.backends import Rows
@@ -13,9 +13,11 @@ from theano_wrapper.trainers.base import BaseTrainer
 from theano_wrapper.trainers.data import (
     TRAINING_SHARE,
     check_labels,
+    check_reconstructible,
     find_classes,
     model_targets,
 )
+from theano_wrapper.training.chunks import sliceable
 from theano_wrapper.training.inputs import (
     check_features,
     check_targets,
@@ -51,8 +53,7 @@ class RowReader(BaseTrainer):
         self._reset()
         if self.preprocessor is None:
             return check_features(self, X, self._view.X.dtype, reset=True)
-        (X,) = indexable(X if hasattr(X, "shape") else np.asarray(X))
-        return validate_data(self, X, skip_check_array=True)
+        return validate_data(self, sliceable(X, "X"), skip_check_array=True)
 
     def _split(self, X: Any, y: Any, rows: np.ndarray, random: Any) -> tuple[Any, Any]:
         labels = check_labels(X, y) if self._view.kind == "classifier" else None
@@ -104,4 +105,7 @@ class RowReader(BaseTrainer):
         if weights is not None:
             dtype = getattr(view.model, "losses", view.X).dtype
             arrays.append((weights / weights[order].mean()).astype(dtype))
-        return Rows(arrays, order)
+        rows = Rows(arrays, order)
+        if name == "y":
+            check_reconstructible(view, rows)
+        return rows

@@ -12,10 +12,10 @@ from sklearn.utils.validation import validate_data
 
 from theano_wrapper.backends import Rows
 from theano_wrapper.backends.shuffling import new_shuffler
-from theano_wrapper.checks import check_random
 from theano_wrapper.trainers.data import (
     TRAINING_SHARE,
     check_labels,
+    check_reconstructible,
     hide_weightless_labels,
     model_targets,
 )
@@ -35,7 +35,7 @@ class TrainerTask(Task):
     def fit(self, data: Parts, valid: Parts | None, classes: Any = None) -> Any:
         trainer = self.model
         with all_or_nothing(trainer):
-            self.recipe, random = trainer._recipe(validated=True), check_random(trainer.random)
+            self.recipe, random = trainer._recipe(validated=True), trainer._generator()
             trainer._reset()
             classes, shape = trainer._check_classes(classes), data.first(outline)
             validate_data(trainer, shape.columns, skip_check_array=True)
@@ -125,6 +125,12 @@ class TrainerTask(Task):
             y = np.full(len(weights), classes[0])
         targets = model_targets(view, X, hide_weightless_labels(view, X, y, weights), classes, name)
         return [*targets, (weights / self._mean_weight).astype(self.objective.data[-1].dtype)]
+
+    def rows(self, chunk: Chunk, name: str) -> Rows:
+        rows = super().rows(chunk, name)
+        if name == "y":
+            check_reconstructible(self.model._view, rows)
+        return rows
 
     def permutation(self, n_rows: int, random: Any) -> tuple[np.ndarray, int]:
         return random.permutation(n_rows), int(TRAINING_SHARE * n_rows)

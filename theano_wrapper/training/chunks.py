@@ -1,5 +1,7 @@
 """Chunks of a user's data, and small summaries of them that add up across chunks."""
 
+import reprlib
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +9,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable
 
 from theano_wrapper.backends import Rows
-from theano_wrapper.training.inputs import check_length, check_weights, distinct
+from theano_wrapper.training.inputs import check_length, check_unmasked, check_weights, distinct
 
 # A block of rows holds about this many values.
 BLOCK_VALUES = 2**21
@@ -26,14 +28,14 @@ class Chunk(NamedTuple):
     @classmethod
     def of(cls, X: Any, y: Any = None, weights: Any = None) -> "Chunk":
         """Check that the lengths agree, without reading the values."""
-        X, y, weights = map(_sliceable, (X, y, weights))
+        X, y, weights = map(sliceable, (X, y, weights), ("X", "y", "sample_weight"))
         if X is None or not X.shape:
-            raise ValueError(f"X must hold rows, got {X!r}.")
+            raise ValueError(f"X must hold rows, got {reprlib.repr(X)}.")
         if weights is not None and not weights.shape:
             weights = np.broadcast_to(weights, X.shape[:1])
         for name, values in (("y", y), ("sample_weight", weights)):
             if values is not None:
-                check_length(X, values if values.shape else values.reshape(1), name)
+                check_length(X.shape[0], values.shape[0] if values.shape else 1, name)
         return cls(X, y, weights)
 
     @property
@@ -52,11 +54,28 @@ class Chunk(NamedTuple):
         return weights if self.keep is None else weights * self.keep
 
 
-def _sliceable(values: Any) -> Any:
+def sliceable(values: Any, name: str) -> Any:
+    """Return ``values`` as an array, a CSR matrix or a frame, for later checks to look into."""
+    check_unmasked(values, name)
     if values is None or sparse.issparse(values):
         return indexable(values)[0]
-    is_array = isinstance(values, np.ndarray) or not hasattr(values, "shape")
-    return np.asarray(values) if is_array else values
+    arrow = sys.modules.get("pyarrow")
+    if arrow is not None and isinstance(values, arrow.RecordBatch):
+        # scikit-learn reads the column names of a table, but not those of a batch.
+        return arrow.table(values)
+    if hasattr(values, "shape") and not isinstance(values, np.ndarray):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy would make text of any numbers and gaps among the text.
+        boxed = np.asarray(values, object)
+        return array if (boxed == array).all() else boxed
+    return array
+
+
+def dense(values: Any) -> np.ndarray:
+    """Return a sparse matrix, a frame or a series as an array."""
+    return values.toarray() if sparse.issparse(values) else np.asarray(values)
 
 
 def take(values: Any, rows: slice | np.ndarray) -> Any:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from theano_wrapper.backends import Rows
+
+ALL_ZERO = "Sample weights are all zero: at least one must be a non-zero number."
 
 
 def _is_ready(array: Any, dtype: Any, finite: bool = True) -> bool:
@@ -29,6 +31,25 @@ def _is_ready(array: Any, dtype: Any, finite: bool = True) -> bool:
         return math.isfinite(array.sum())
 
 
+def check_unmasked(values: Any, name: str) -> None:
+    """Refuse masked entries, which NumPy and scikit-learn would read as if they were there."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Fill them, or drop their rows.")
+
+
+def _check_numbers(values: Any, name: str) -> None:
+    """Refuse what scikit-learn would turn into numbers that mean something else."""
+    check_unmasked(values, name)
+    if any(getattr(dtype, "kind", "") in ("m", "M") for dtype in _dtypes(values)):
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers, such as days.")
+
+
+def _dtypes(values: Any) -> list[Any]:
+    if isinstance(values, list | tuple):
+        return [getattr(value, "dtype", None) for value in values[:1]]
+    return [values.dtype] if hasattr(values, "dtype") else list(getattr(values, "dtypes", ()))
+
+
 def check_features(estimator: Any, X: Any, dtype: Any, *, reset: bool, finite: bool = True) -> Any:
     """Return X as a C-ordered or CSR matrix of ``dtype``, or of one of a list of dtypes.
 
@@ -40,6 +61,7 @@ def check_features(estimator: Any, X: Any, dtype: Any, *, reset: bool, finite: b
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return X
+    _check_numbers(X, "X")
     X = validate_data(
         estimator,
         X,
@@ -55,25 +77,34 @@ def check_features(estimator: Any, X: Any, dtype: Any, *, reset: bool, finite: b
     return X
 
 
-def check_length(X: Any, values: Any, name: str) -> None:
-    """Raise unless ``values`` has an entry for each row of X."""
-    if values.shape[0] != X.shape[0]:
+def check_length(n_rows: int, length: int, name: str) -> None:
+    """Raise unless the array ``name`` has an entry for each row of X."""
+    if length != n_rows:
         raise ValueError(
             "Found input variables with inconsistent numbers of samples: "
-            f"X has {X.shape[0]} rows, but {name} has {values.shape[0]}."
+            f"X has {n_rows} rows, but {name} has {length}."
         )
 
 
 def _plain_labels(y: Any, name: str) -> Any:
     """Keep nullable or boxed integers and booleans, which scikit-learn makes floats or refuses."""
+    check_unmasked(y, name)
     labels = np.asarray(y)
-    if labels.dtype == object:
-        types = set(map(type, labels.flat))
-        if any(issubclass(kind, Integral | np.bool_) for kind in types):
-            labels = np.array(labels.tolist())
-        if not all(issubclass(kind, str | Real | np.bool_) for kind in types):
+    if labels.dtype.kind in "mM" and np.isnat(labels).any():
+        raise ValueError(f"{name} has missing labels: it contains NaT.")
+    if labels.dtype.kind == "T":
+        y = labels = labels.astype(object)
+    # NumPy makes text of the numbers and gaps in a list that also holds text.
+    if labels.dtype == object or (labels.dtype.kind == "U" and isinstance(y, list | tuple)):
+        types = set(map(type, np.asarray(y, object).flat))
+        numbers = all(issubclass(kind, Real | np.bool_) for kind in types)
+        if not numbers and not all(issubclass(kind, str) for kind in types):
             names = sorted(kind.__name__ for kind in types)
-            raise ValueError(f"{name} must hold text or numbers, with none missing, got {names}.")
+            raise ValueError(
+                f"{name} must hold text or numbers, not both, and none missing, got {names}."
+            )
+        if numbers:
+            y = labels = np.array(labels.tolist())
     return labels if labels.dtype.kind in "iub" else y
 
 
@@ -84,8 +115,10 @@ def check_targets(X: Any, y: Any, dtype: Any, name: str = "y") -> np.ndarray:
     if dtype is None and not sparse.issparse(y):
         y = _plain_labels(y, name)
     if not _is_ready(y, dtype) or y.ndim not in (1, 2):
+        if dtype is not None:
+            _check_numbers(y, name)
         y = check_array(y, ensure_2d=False, dtype=dtype, order="C", input_name=name)
-    check_length(X, y, name)
+    check_length(X.shape[0], y.shape[0], name)
     return y
 
 
@@ -102,6 +135,7 @@ def check_weights(X: Any, sample_weight: Any, dtype: Any) -> np.ndarray | None:
         sample_weight = np.full(X.shape[0], sample_weight)
     weights = sample_weight
     if not _is_ready(weights, dtype) or weights.min() < 0:
+        _check_numbers(weights, "sample_weight")
         weights = check_array(
             weights,
             ensure_2d=False,
@@ -112,7 +146,7 @@ def check_weights(X: Any, sample_weight: Any, dtype: Any) -> np.ndarray | None:
         )
     if weights.ndim != 1:
         raise ValueError(f"Sample weights must be 1D array or scalar, got shape {weights.shape}.")
-    check_length(X, weights, "sample_weight")
+    check_length(X.shape[0], len(weights), "sample_weight")
     return weights
 
 
@@ -129,7 +163,7 @@ def weighted_rows(arrays: Sequence[Any], weights: np.ndarray | None) -> Rows:
         return Rows.all(*arrays)
     order = np.flatnonzero(weights)
     if not len(order):
-        raise ValueError("Sample weights are all zero: at least one must be a non-zero number.")
+        raise ValueError(ALL_ZERO)
     return Rows((*arrays, weights), order)
 
 

@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 
 from theano_wrapper.backends import shuffling
 from theano_wrapper.training.chunks import BLOCK_VALUES, Chunk, condense, is_held_out, join
-from theano_wrapper.training.inputs import check_targets, check_validation
+from theano_wrapper.training.inputs import ALL_ZERO, check_targets, check_validation
 from theano_wrapper.training.parts import Parts, Task
 from theano_wrapper.training.streams import Chunks, LocalParts, draw_seed
 
@@ -148,7 +148,7 @@ def scored_in_blocks(score: F) -> F:
             elif weights.any():
                 summaries.append(([score(self, *chunk[:3])], [weights.sum()]))
         if not summaries:
-            raise ValueError("Sample weights are all zero: at least one must be a non-zero number.")
+            raise ValueError(ALL_ZERO)
         *values, weights = map(np.concatenate, zip(*summaries, strict=True))
         if is_regressor(self):
             return r2_score(*values, sample_weight=weights)

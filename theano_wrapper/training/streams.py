@@ -1,51 +1,22 @@
-"""Chunks that this process reads one after another, while it trains on the last."""
+"""Chunks that this process reads one after another."""
 
 import operator
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from theano_wrapper.backends import Rows, cancellation, shuffling
-from theano_wrapper.training.chunks import Chunk, gather, is_held_out
+from theano_wrapper.training.chunks import Chunk, dense, is_held_out, take
+from theano_wrapper.training.feeding import LocalFeed
 from theano_wrapper.training.inputs import hold_out
-from theano_wrapper.training.parts import Descent, Feed, Parts, Task, no_rows
-from theano_wrapper.training.session import Session
+from theano_wrapper.training.parts import Feed, Parts, Task
 
 T = TypeVar("T")
 Chunks = Generator[Chunk, None, None]
-
-# Validation rows of up to this many bytes are read once and kept.
-KEPT_BYTES = 2**26
-
-
-def overlap(items: Generator[T, None, None], work: Callable[[T], None]) -> None:
-    """Run ``work`` on each item in a second thread, while this one reads the next.
-
-    Reading stays in the caller's thread, where Ctrl-C reaches it and its connections belong.
-    """
-    flag, pending = cancellation.Flag(), None
-
-    def run(item: T) -> None:
-        with cancellation.cancel_on(flag):
-            work(item)
-
-    with closing(items), ThreadPoolExecutor(1, "theano_wrapper") as pool:
-        try:
-            for item in items:
-                cancellation.raise_if_cancelled()
-                if pending is not None:
-                    pending.result()
-                pending = pool.submit(run, item)
-            if pending is not None:
-                pending.result()
-        finally:
-            flag.set()
 
 
 class LocalParts(Parts):
@@ -71,7 +42,7 @@ class LocalParts(Parts):
             return reduce(function, chunks, value)
 
     def feed(self, task: Task, name: str) -> Feed:
-        return _LocalFeed(self, task, name)
+        return LocalFeed(self.chunks, self.volatile, task, name)
 
 
 class Stream(LocalParts):
@@ -151,7 +122,9 @@ def mark(task: Task, seed: int, held: bool, chunk: Chunk) -> Chunk:
     The choice does not depend on where the chunk comes, so a reader may reorder its chunks.
     """
     rows, labels = np.arange(chunk.size), task.labels(chunk)
-    valid = is_held_out(rows, task.share, seed)
+    # With the same positions in every chunk, small chunks would all round the share one way.
+    head = "" if chunk.y is None else repr(dense(take(chunk.y, slice(0, 32))).tolist())
+    valid = is_held_out(rows, task.share, seed + zlib.crc32(head.encode()))
     if labels is not None and labels.ndim == 1:
         train, _ = hold_out(np.append(rows[~valid], rows[valid]), int((~valid).sum()), labels)
         valid[train] = False
@@ -184,83 +157,3 @@ def streams(
         if val_chunks is not None:
             valid = stack.enter_context(closing(Stream(val_chunks, "val_chunks")))
         yield train, valid
-
-
-class _LocalFeed(Feed):
-    def __init__(self, parts: LocalParts, task: Task, name: str) -> None:
-        self._parts, self._task, self._name = parts, task, name
-        self._kept: list[Rows] | None = None
-        self._room = KEPT_BYTES if name == "y_val" else 0
-
-    def _rows(self, shuffler: np.ndarray | None = None) -> Generator[Rows, None, None]:
-        if self._kept is not None:
-            yield from self._kept
-            return
-        kept, empty = [], True
-        with closing(self._parts.chunks(shuffler)) as chunks:
-            for chunk in chunks:
-                rows = self._task.rows(chunk, self._name)
-                if not len(rows.order):
-                    continue
-                if self._parts.volatile or self._room > 0:
-                    rows = gather([rows])
-                self._room -= sum((a.data if sparse.issparse(a) else a).nbytes for a in rows.arrays)
-                kept.append(rows)
-                if self._room < 0:
-                    kept.clear()
-                empty = False
-                yield rows
-        if empty:
-            raise no_rows(self._name)
-        self._kept = kept or None
-
-    def total(self, function: Callable[[Task, Rows, int], T]) -> T:
-        total: Any = 0
-        position = 0
-
-        def add(rows: Rows) -> None:
-            nonlocal total, position
-            with np.errstate(all="ignore"):
-                total = total + function(self._task, rows, position)
-            position += 1
-
-        overlap(self._rows(), add)
-        return total
-
-    def minibatches(self, batch_size: int, shuffle: bool) -> tuple[Session, Descent]:
-        def descend(session: Session) -> None:
-            shuffler = session.shuffler if shuffle else None
-            pieces = _whole_batches(self._rows(shuffler), batch_size, shuffler)
-            overlap(pieces, lambda piece: _run(session, batch_size, piece))
-
-        task = self._task
-        return task.session(task.objective, task.constants(), task.blank), descend
-
-
-def _run(session: Session, batch_size: int, pieces: list[Rows]) -> None:
-    for rows in pieces:
-        session.run(rows, None, batch_size)
-
-
-def _whole_batches(
-    parts: Generator[Rows, None, None], size: int, shuffler: np.ndarray | None
-) -> Generator[list[Rows], None, None]:
-    """Cut each part to whole batches. The rows left over start the next part's first batch."""
-    waiting: list[Rows] = []
-    with closing(parts):
-        for arrays, order in parts:
-            if shuffler is not None:
-                shuffling.shuffle(order, shuffler)
-            ready = []
-            if waiting:
-                lacking = size - sum(len(rows.order) for rows in waiting)
-                waiting.append(gather([Rows(arrays, order[:lacking])]))
-                if len(order) < lacking:
-                    continue
-                ready, waiting, order = [gather(waiting)], [], order[lacking:]
-            whole = len(order) - len(order) % size
-            if whole < len(order):
-                waiting = [gather([Rows(arrays, order[whole:])])]
-            yield [*ready, Rows(arrays, order[:whole])] if whole else ready
-    if waiting:
-        yield [gather(waiting)]

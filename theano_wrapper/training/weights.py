@@ -51,6 +51,9 @@ def class_factors(
             f"got {class_weight!r}."
         )
     labels = classes.tolist()
+    if classes.dtype.kind in "mM":
+        # Equal times of different types or units need not hash alike.
+        class_weight = {np.array(k, classes.dtype).item(): w for k, w in class_weight.items()}
     # A fold may lack a class, so a spare key is a mistake only if some class goes without.
     spare = set(class_weight) - set(labels)
     if spare and set(labels) - set(class_weight):
