@@ -15,6 +15,15 @@ from tests.bob.oracle import batch, random_machine
 from theano_wrapper import DivergenceError, bob
 
 
+class OwnActivation(bob.Logistic):
+    function = "relu"
+
+
+class OwnError(bob.SquareError):
+    def error(self, output, target):
+        return np.sign(output - target)
+
+
 def world():
     machine = random_machine()
     cost, (X, target) = bob.SquareError(machine.output_activation), batch(machine)
@@ -136,6 +145,9 @@ def test_arrays(name, position, value):
         (lambda w: w.cost(w.X, w.target), RuntimeError, r"\(6, 4\) and \(6, 3\)"),
         (lambda w: w.cost(1.0, 1.0, w.X), TypeError, "scalars"),
         (lambda w: bob.Machine((10**6, 10**6)), ValueError, "past the limit"),
+        (lambda w: bob.Machine(range(1, 10**12)), RuntimeError, "up to 255 hidden"),
+        (lambda w: bob.SquareError(OwnActivation()), TypeError, "five .* got OwnActivation"),
+        (lambda w: bob.RProp(6, OwnError(w.activation)), TypeError, "OwnError overrides error"),
         (lambda w: bob.Machine([1] * 258), RuntimeError, "up to 255 hidden"),
         (lambda w: bob.roll(w.machine, w.vector[1:]), RuntimeError, r"\(43,\), got \(42,\)"),
         (lambda w: bob.DataShuffler([w.X, w.X], [[1]]), RuntimeError, "2 classes"),
@@ -153,3 +165,22 @@ def test_a_live_array_reshaped_in_place_is_caught():
     for call in (lambda: w.machine(w.X), lambda: w.rprop.train(w.machine, w.X, w.target)):
         with pytest.raises(RuntimeError, match=r"weights\[0\] must have shape \(4, 5\)"):
             call()
+
+
+@pytest.mark.parametrize("rows", [6, 700])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_batch_that_is_bad_in_its_last_entry_changes_nothing(rows, value):
+    machine = random_machine()
+    trainer = bob.RProp(rows, bob.SquareError(machine.output_activation), machine)
+    trainer.train(machine, *batch(machine, rows))
+    for method, count, bad in [
+        ("forward_step", 1, 0),
+        *[(method, 2, bad) for method in ("train", "backward_step") for bad in (0, 1)],
+        ("backward_step", 2, 2),
+    ]:
+        arrays = [*batch(machine, rows, seed=2), trainer.output[0]]
+        arrays[bad][-1, -1] = value
+        before = pickle.dumps((machine, trainer))
+        with pytest.raises(ValueError, match=("input", "target", "output")[bad] + " has NaN"):
+            getattr(trainer, method)(machine, *arrays[:count])
+        assert pickle.dumps((machine, trainer)) == before

@@ -2,6 +2,9 @@
 
 import random
 import shutil
+import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -10,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.bob.oracle import REFERENCE, random_machine
-from theano_wrapper import bob
+from theano_wrapper import bob, save
 from theano_wrapper.hdf5 import BadFileError
 
 USERS_FILES = Path(__file__).parents[3] / "shared" / "bob-files"
@@ -157,3 +160,67 @@ def test_mutated_files_load_or_are_refused(legacy, path):
         else:
             assert machine.shape in [(4, 5, 3), (4, 5)]
     assert 20 < refused < 150
+
+
+def with_heap_loop(content):
+    """Make the first free block of the root group's heap lead to itself."""
+    free, data = struct.unpack_from("<QQ", content, content.index(b"HEAP") + 16)
+    struct.pack_into("<Q", content, data + free, free)
+
+
+def with_index_loop(content):
+    """Make the first chunk index, which is that of input_sub, its own child."""
+    node = content.index(b"TREE\1")
+    content[node + 5] = 1
+    struct.pack_into("<Q", content, node + 56, node)
+
+
+UNDER_A_CAP = """
+import mmap, resource, sys
+import h5py
+from theano_wrapper import hdf5
+with open("/proc/self/statm") as sizes:
+    cap = int(sizes.read().split()[0]) * mmap.PAGESIZE + 2**27
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for path in sys.argv[1:]:
+    for source in (path, h5py.File(path)):
+        try:
+            with hdf5.reading(source, "a test") as file:
+                file.array("input_sub")
+        except hdf5.BadFileError as error:
+            print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap is read from /proc")
+def test_loops_and_huge_arrays_are_refused_under_a_memory_cap(tmp_path):
+    paths = [tmp_path / name for name in ("heap", "index", "huge")]
+    for path, damage in zip(paths, (with_heap_loop, with_index_loop), strict=False):
+        write_legacy(path, random_machine(), 1)
+        damage(content := bytearray(path.read_bytes()))
+        path.write_bytes(content)
+    with h5py.File(paths[2], "w") as file:
+        file.create_dataset("input_sub", (10**8,), "f8")
+    command = [sys.executable, "-c", UNDER_A_CAP, *paths]
+    lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
+    expected = np.repeat(["has a loop", "does not hold", "far more"], 2)
+    assert all(cause in line for cause, line in zip(expected, lines, strict=True)), lines
+
+
+def test_a_new_open_file_is_read_before_any_flush(tmp_path):
+    with bob.HDF5File(tmp_path / "new.hdf5", "w") as file:
+        assert_refused(file, "lacks nhidden")
+        random_machine().save(file)
+        assert bob.Machine(file) == random_machine()
+
+
+def test_equal_constants_that_we_wrote_load_without_a_warning(path):
+    machine = random_machine()
+    machine.hidden_activation = bob.MultipliedHyperbolicTangent(2, 2)
+    machine.save(path)
+    assert bob.Machine(path) == machine
+
+
+def test_a_model_file_points_to_load(path):
+    save(random_machine(), path)
+    assert_refused(path, r"theano_wrapper\.load")

@@ -114,6 +114,9 @@ def test_paths_that_are_not_files(tmp_path):
     for action in (read, lambda path: write(path, 2)):
         with pytest.raises(FileNotFoundError, match=r"absent/a\.h5"):
             action(tmp_path / "absent" / "a.h5")
+        for spelling in ("absent/", "absent/../a.h5"):
+            with pytest.raises(FileNotFoundError, match="absent"):
+                action(f"{tmp_path}/{spelling}")
         with pytest.raises(IsADirectoryError):
             action(tmp_path)
         with pytest.raises(OSError, match="not a regular file"):

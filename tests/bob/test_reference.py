@@ -1,6 +1,7 @@
 """Every number that the real bob.learn.mlp gave."""
 
 import json
+from contextlib import nullcontext
 
 import h5py
 import numpy as np
@@ -39,10 +40,12 @@ def saved_machine(name):
 @pytest.mark.parametrize("name", MACHINES)
 def test_forward(name):
     machine, data = saved_machine(name)
-    loaded = bob.Machine(REFERENCE / f"machine_{name}.hdf5")
+    lost_M = name == "MultipliedHyperbolicTangent"
+    with pytest.warns(UserWarning, match="M is lost") if lost_M else nullcontext():
+        loaded = bob.Machine(REFERENCE / f"machine_{name}.hdf5")
     found = [machine(data["input"]), machine(data["input"][0]), loaded(data["input"])]
     assert_layers(found, [data["output"], data["output_row0"], data["output_reloaded"]])
-    assert (loaded == machine) == (name != "MultipliedHyperbolicTangent")
+    assert (loaded == machine) != lost_M
 
 
 @pytest.mark.parametrize("name", MACHINES)

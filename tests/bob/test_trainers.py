@@ -183,7 +183,7 @@ def test_settings_and_batch_sizes_share_one_compile(compiled):
         trainer = trainer_for(bob.BackProp, machine, rows)
         trainer.learning_rate = 1 / rows
         trainer.train(machine, *batch(machine, rows))
-    assert len(compiled) == 1
+    assert len(compiled) == 2  # The step, and the check of its batch.
 
 
 def test_divergence_is_reported_and_spares_the_machine():
@@ -207,3 +207,17 @@ def test_nan_at_the_end_of_a_long_batch_updates_nothing(which):
         trainer.train(machine, *data)
     assert machine == random_machine()
     assert not any(array.any() for array in trainer.previous_derivatives)
+
+
+def test_a_cost_sees_the_present_values_of_names_outside_it():
+    class Scaled(bob.Cost):
+        def expression(self, output, target):
+            return factor * (output - target) ** 2
+
+    for factor in (1.0, 3.0):
+        machine = bob.Machine((1, 1))
+        cost = Scaled(machine.output_activation)
+        trainer = bob.BackProp(1, cost, machine)
+        trainer.train(machine, [[0.0]], [[1.0]])
+        assert cost(0.0, 1.0) == trainer.cost([[1.0]]) == factor
+        assert trainer.bias_derivatives[0] == -2 * factor

@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 from tests.storage.cases import contents, machine, make
-from theano_wrapper import bob, layers, load, save
+from theano_wrapper import layers, load, save
 from theano_wrapper.estimators import MLPClassifier, MLPRegressor
 from theano_wrapper.storage import files
 from theano_wrapper.trainers import EpochTrainer, l1_l2_reg
@@ -24,10 +24,6 @@ def my_function(*arguments):
 
 
 class MyLayer(layers.LinearRegression):
-    pass
-
-
-class MyActivation(bob.Logistic):
     pass
 
 
@@ -70,7 +66,6 @@ REFUSED = {
     "params from elsewhere": lambda: changed(linear(), "params", lambda clf: linear().params),
     "attribute 'new_'": lambda: changed(make("mlp_classifier"), "new_", lambda model: 1),
     "attribute 'note'": lambda: changed(machine(), "note", lambda model: 1),
-    "MyActivation": lambda: changed(machine(), "hidden_activation", lambda model: MyActivation()),
     "class_weight is .*Fraction": lambda: MLPClassifier(class_weight={0: Fraction(1, 2)}),
     "it is .*Pipeline": lambda: make_pipeline(MLPRegressor()),
     "it is .*list": lambda: [linear()],

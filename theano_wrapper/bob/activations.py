@@ -1,6 +1,7 @@
 """bob's five activation functions."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -17,6 +18,8 @@ from theano_wrapper.graph.activations import Scaled, ScaledTanh, activate
 from theano_wrapper.graph.structure import Tensor
 
 _PREFIXES = ("bob.learn.activation.Activation.", "bob.machine.Activation.")
+# bob writes C in place of M. This further dataset marks our own files in which the two are equal.
+_M_IS_TRUE = "M_is_true"
 
 
 class Activation(ABC):
@@ -75,7 +78,7 @@ class Activation(ABC):
         """Write the identifier and the constants to a path, or into an open file or group."""
         name = self.unique_identifier().encode()
         with hdf5.writing(f) as group:
-            for key in ("id", *self._constants):
+            for key in ("id", *self._constants, _M_IS_TRUE):
                 if key in group:
                     del group[key]
             # bob's string type is a C string with no room for its terminator, which h5py only
@@ -86,6 +89,8 @@ class Activation(ABC):
             dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([name]), text)
             for key, value in self._values().items():
                 group[key] = np.array([value], "<f8")
+            if _could_have_lost_M(self):
+                group[_M_IS_TRUE] = np.array([1], "u1")
 
     def load(self, f: hdf5.Location) -> None:
         """Read the constants of an activation of this kind from a path, open file or group."""
@@ -220,17 +225,31 @@ _KINDS: list[Any] = [Identity, Linear, Logistic, HyperbolicTangent, MultipliedHy
 _BY_IDENTIFIER = {prefix + kind._name: kind for kind in _KINDS for prefix in _PREFIXES}
 
 
+def _could_have_lost_M(activation: Activation) -> bool:
+    return isinstance(activation, MultipliedHyperbolicTangent) and activation.C == activation.M
+
+
 def read_activation(group: hdf5.Reader) -> Activation:
     """Return the activation that a group holds."""
     identifier = group.item("id", "S")
     if identifier not in _BY_IDENTIFIER:
         raise ValueError(f"The activation {identifier[:100]!r} is unknown.")
     kind = _BY_IDENTIFIER[identifier]
-    return kind(*map(group.item, kind._constants))
+    activation = kind(*map(group.item, kind._constants))
+    if _could_have_lost_M(activation) and _M_IS_TRUE not in group:
+        warnings.warn(
+            f"The file holds {activation!r}, but bob saved C in place of M, so the true M is lost. "
+            "Assign the activation that the machine was trained with, and save it again.",
+            stacklevel=2,
+        )
+    return activation
 
 
 def check_activation(name: str, value: Any) -> Activation:
-    """Return ``value`` if it is an activation."""
-    if not isinstance(value, Activation):
-        raise TypeError(f"{name} must be an activation, such as Logistic(), got {value!r}.")
+    """Return ``value`` if it is one of the five. Training and files would ignore a subclass."""
+    if type(value) not in _KINDS:
+        found = type(value).__name__ if isinstance(value, Activation) else repr(value)
+        raise TypeError(
+            f"{name} must be one of bob's five activations, such as Logistic(), got {found}."
+        )
     return value

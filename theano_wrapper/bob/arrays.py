@@ -43,7 +43,8 @@ def as_floats(name: str, value: Any) -> np.ndarray:
 
 def as_shaped(name: str, value: Any, shape: Shape) -> np.ndarray:
     """Return ``value`` as float64 of exactly this shape. A vector may stand for one column."""
-    array = as_floats(name, value)
+    plain = type(value) is np.ndarray and value.dtype is FLOAT64
+    array = value if plain else as_floats(name, value)
     if array.shape == shape:
         return array
     if array.ndim == 1 and (len(array), 1) == shape:

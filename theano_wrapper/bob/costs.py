@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from theano_wrapper.bob.activations import Activation, Logistic, check_activation
-from theano_wrapper.bob.compiling import gradient, map_values
+from theano_wrapper.bob.compiling import gradient, map_values, placeholder
 from theano_wrapper.graph.activations import activate
 from theano_wrapper.graph.losses import logistic_cross_entropy, squared_error
-from theano_wrapper.graph.structure import Tensor
+from theano_wrapper.graph.structure import Tensor, fingerprint
 
 _TINY = np.finfo("float64").tiny
 
@@ -98,9 +98,18 @@ class Cost(ABC):
 
     def _map(self, formula: Callable[..., Tensor], output: Any, target: Any, result: Any) -> Any:
         # Our formulas treat all columns alike, so one compiled form serves every shape.
-        ours = type(self).expression in (SquareError.expression, CrossEntropyLoss.expression)
-        key, operands = (self.key(), formula.__name__), {"output": output, "target": target}
-        return map_values(key, formula, operands, result, keep_columns=not ours)
+        key, operands = (self.graph_key(), formula.__name__), {"output": output, "target": target}
+        return map_values(key, formula, operands, result, keep_columns=not self._is_ours())
+
+    def _is_ours(self) -> bool:
+        return type(self).expression in (SquareError.expression, CrossEntropyLoss.expression)
+
+    def graph_key(self) -> Hashable:
+        """Return ``key``, and for a subclass its graph, which may also depend on globals."""
+        if self._is_ours():
+            return self.key()
+        inputs = [placeholder(name, (None, None)) for name in ("output", "target")]
+        return self.key(), fingerprint([self.of_outputs(*inputs)], inputs)
 
     def key(self) -> Hashable:
         """Return what the expression depends on: the class, and the attributes as they are now."""
@@ -165,3 +174,17 @@ class CrossEntropyLoss(Cost):
 
     def error_of_outputs(self, output: Tensor, target: Tensor) -> Tensor:
         return output - target if self._simplifies else super().error_of_outputs(output, target)
+
+
+def check_cost(value: Any) -> Cost:
+    """Return ``value`` if it is a cost that a trainer can follow."""
+    if not isinstance(value, Cost):
+        raise TypeError(f"cost must be a Cost, such as SquareError(actfun), got {value!r}.")
+    value.key()  # Refuses a subclass that was never given its activation.
+    for name in ("f", "f_prime", "error"):
+        if getattr(type(value), name) is not getattr(Cost, name):
+            raise TypeError(
+                f"{type(value).__name__} overrides {name}, which training never calls. "
+                "Override only expression, from which the rest follows."
+            )
+    return value

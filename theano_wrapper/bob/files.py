@@ -31,6 +31,8 @@ def _floats(group: hdf5.Reader, name: str, ndim: int) -> np.ndarray:
 def read_machine(source: hdf5.Location) -> Parts:
     """Return the machine at a path, or in an open file or group. Other datasets are ignored."""
     with hdf5.reading(source, "a bob MLP machine") as group:
+        if "nhidden" not in group and "description" in group and "arrays" in group:
+            raise ValueError("For files from theano_wrapper.save, use theano_wrapper.load.")
         legacy = _ACTIVATION_GROUPS[0] not in group and group.attribute("version") is None
         activations = ["activation"] if legacy else _ACTIVATION_GROUPS
         group.require("nhidden", "input_sub", "input_div", "weight_0", "bias_0", *activations)

@@ -115,6 +115,7 @@ class Machine:
 
     @property
     def weights(self) -> Arrays:
+        """Each layer's live matrix, of shape (n_in, n_out)."""
         return self._network.parts.weights
 
     @weights.setter
@@ -123,6 +124,7 @@ class Machine:
 
     @property
     def biases(self) -> Arrays:
+        """Each layer's live vector, of shape (n_out,)."""
         return self._network.parts.biases
 
     @biases.setter
@@ -131,6 +133,7 @@ class Machine:
 
     @property
     def input_subtract(self) -> np.ndarray:
+        """What ``forward`` first subtracts from each row, at first 0."""
         return self._network.parts.subtract
 
     @input_subtract.setter
@@ -139,6 +142,7 @@ class Machine:
 
     @property
     def input_divide(self) -> np.ndarray:
+        """What ``forward`` then divides each row by, at first 1."""
         return self._network.parts.divide
 
     @input_divide.setter
@@ -147,6 +151,7 @@ class Machine:
 
     @property
     def hidden_activation(self) -> Activation:
+        """The activation of every layer but the last."""
         return self._network.hidden
 
     @hidden_activation.setter
@@ -156,6 +161,7 @@ class Machine:
 
     @property
     def output_activation(self) -> Activation:
+        """The activation of the last layer."""
         return self._network.output
 
     @output_activation.setter

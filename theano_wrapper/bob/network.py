@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +25,12 @@ def check_shape(shape: Any) -> Shape:
     """Return the widths of a machine's layers as a tuple, if they are valid and within limits."""
     if not is_sequence(shape):
         raise TypeError(f"A shape must be a sequence of layer widths, got {shape!r}.")
-    sizes = tuple(check_count("Each width in a shape", size) for size in shape)
-    if not 2 <= len(sizes) <= MAX_HIDDEN_LAYERS + 2:
+    most = MAX_HIDDEN_LAYERS + 2
+    sizes = tuple(check_count("Each width in a shape", size) for size in islice(shape, most + 1))
+    if not 2 <= len(sizes) <= most:
         raise ShapeError(
             f"A shape has an input width, up to {MAX_HIDDEN_LAYERS} hidden ones and an output "
-            f"width; got {len(sizes)} in all."
+            f"width; got {'more' if len(sizes) > most else len(sizes)} in all."
         )
     check_size("The machine", [*weight_shapes(sizes), *bias_shapes(sizes)])
     return sizes

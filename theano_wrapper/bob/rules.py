@@ -10,7 +10,8 @@ from theano_wrapper.bob import steps
 from theano_wrapper.bob.arrays import Arrays, Shape, filled
 from theano_wrapper.bob.machine import Machine
 from theano_wrapper.bob.network import Network, bias_shapes, weight_shapes
-from theano_wrapper.bob.trainer import PerLayer, Trainer
+from theano_wrapper.bob.per_layer import PerLayer
+from theano_wrapper.bob.trainer import Trainer
 from theano_wrapper.checks import check_number
 from theano_wrapper.errors import DivergenceError
 from theano_wrapper.graph.updates import RPROP_DEFAULTS, blended_descent, rprop
@@ -72,7 +73,7 @@ class RuleTrainer(Trainer):
         if name != "train":
             return super()._step(name, network)
         architecture, cost, train_biases = network.architecture, self._cost, self._train_biases
-        key = (architecture, cost.key(), self._rule, train_biases)
+        key = (architecture, cost.graph_key(), self._rule, train_biases)
         return key, lambda: steps.train_step(architecture, cost, self._rule, train_biases)
 
 

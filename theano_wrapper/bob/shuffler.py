@@ -138,7 +138,8 @@ class DataShuffler:
         data, target : float64 arrays, optional
             Where to put the results.
         rng : mt19937, int or NumPy generator, optional
-            By default the shuffler's own, which is seeded from NumPy's global generator.
+            By default the shuffler's own, which is seeded from NumPy's global generator. An int
+            gives the same rows at every call, so pass one generator to a series of draws.
         """
         if n is None:
             given = target if data is None else data

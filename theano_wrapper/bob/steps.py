@@ -45,11 +45,10 @@ def _compile(
     reads: Named,
     fills: Named,
     updates: Mapping[Tensor, Tensor] | None = None,
-    finite: bool = True,
 ) -> Step:
     inputs = [*batch, *[variable for group in reads.values() for variable in group]]
     outputs = [variable for group in fills.values() for variable in group]
-    return Step(compile_into(inputs, outputs, updates, finite), (*reads, *fills), len(outputs))
+    return Step(compile_into(inputs, outputs, updates), (*reads, *fills), len(outputs))
 
 
 def _inputs(shape: Shape) -> tuple[Tensor, Tensor, Named]:
@@ -64,6 +63,15 @@ def _derivatives(X: Tensor, errors: list[Tensor], sums: Sequence[Tensor]) -> Nam
     """Name each row's errors, and the batch means of the weights' and the biases' derivatives."""
     means, depth = [total / row_count(X) for total in sums], len(errors)
     return {"error": errors, "derivatives": means[:depth], "bias_derivatives": means[depth:]}
+
+
+def finite_check(widths: Shape) -> Into:
+    """Raise ``NonFiniteError`` for matrices of these widths, given with a scalar to overwrite.
+
+    A step writes as it reads, so it would find a bad row too late to leave the trainer unchanged.
+    """
+    matrices = placeholders("rows", [(None, width) for width in widths])
+    return compile_into(matrices, [pt.add(*[x[:, 0] for x in matrices]).sum()], finite=True)
 
 
 def forward_step(architecture: Architecture) -> Step:
@@ -99,7 +107,7 @@ def cost_step(n_out: int, cost: Cost) -> Step:
     (exact,) = stabilise([cost.of_logits(z, target)])
     values = pt.switch(unedited, exact, cost.of_outputs(output, target))
     reads = {"last_output": [output], "logits": [z]}
-    return _compile([target], reads, {"total": [mean_loss(values.sum(axis=1))]}, finite=False)
+    return _compile([target], reads, {"total": [mean_loss(values.sum(axis=1))]})
 
 
 def train_step(architecture: Architecture, cost: Cost, rule: Rule, train_biases: bool) -> Step:
@@ -110,6 +118,7 @@ def train_step(architecture: Architecture, cost: Cost, rule: Rule, train_biases:
     (losses,) = stabilise([cost.of_logits(z, target)])
     (error,) = replace([gradient(losses, z)], {z: logits[-1]})
     wanted = [*logits, *params["weights"], *params["biases"]]
+    # The cost is differentiated above. The layers hold no comparisons that need the same care.
     found = pytensor.grad(None, wanted, known_grads={logits[-1]: error})
     fills = _derivatives(X, found[: len(logits)], found[len(logits) :])
     total = l2([*fills["derivatives"], *fills["bias_derivatives"]])

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Hashable
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,6 @@ from theano_wrapper.bob.arrays import (
     Arrays,
     Shape,
     as_shaped,
-    assign,
-    assign_layers,
     check_finite,
     check_flag,
     check_size,
@@ -23,39 +20,12 @@ from theano_wrapper.bob.arrays import (
     filled,
 )
 from theano_wrapper.bob.compiling import Into
-from theano_wrapper.bob.costs import Cost
+from theano_wrapper.bob.costs import Cost, check_cost
 from theano_wrapper.bob.machine import Machine, check_machine
 from theano_wrapper.bob.network import Network, bias_shapes, weight_shapes
+from theano_wrapper.bob.per_layer import PerLayer
 from theano_wrapper.checks import check_count
 from theano_wrapper.errors import NonFiniteError, ShapeError
-
-
-class PerLayer:
-    """A trainer's tuple of live arrays, one for each layer. Assigning copies values in."""
-
-    def __init__(self, doc: str) -> None:
-        self.__doc__ = doc
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, trainer: Any, owner: type | None = None) -> Any:
-        return self if trainer is None else trainer._arrays[self.name]
-
-    def __set__(self, trainer: Any, values: Any) -> None:
-        assign_layers(self.name, trainer._arrays[self.name], values)
-
-    def layer_setter(self) -> Callable[[Any, ArrayLike, int], None]:
-        """Return a method that sets the array of one layer."""
-
-        def set_layer(trainer: Any, array: ArrayLike, layer: int) -> None:
-            """Copy ``array`` into the layer with this index, counted from 0."""
-            arrays = trainer._arrays[self.name]
-            if not isinstance(layer, Integral) or not 0 <= layer < len(arrays):
-                raise ShapeError(f"{self.name} has {len(arrays)} layers, and no layer {layer!r}.")
-            assign(f"{self.name}[{layer}]", arrays[layer], array)
-
-        return set_layer
 
 
 class Call(NamedTuple):
@@ -66,6 +36,9 @@ class Call(NamedTuple):
     into: Into
     arrays: Arrays
     n_outputs: int
+    # A finite check, and what it takes after the batch.
+    check: Any = None
+    checked: Arrays = ()
 
 
 class Trainer:
@@ -169,10 +142,7 @@ class Trainer:
 
     @cost_object.setter
     def cost_object(self, value: Cost) -> None:
-        if not isinstance(value, Cost):
-            raise TypeError(f"cost must be a Cost, such as SquareError(actfun), got {value!r}.")
-        value.key()  # Refuses a subclass that was never given its activation.
-        self._cost = value
+        self._cost, self._calls = check_cost(value), {}
 
     @property
     def train_biases(self) -> bool:
@@ -216,8 +186,8 @@ class Trainer:
         if target is None or (machine is None) != (input is None):
             raise TypeError("cost takes a target, or a machine, an input and a target.")
         if machine is not None:
-            self._network_of(machine, check_cost=True)
-        _, _, into, arrays, n_outputs = self._cost_call()
+            self._network_of(machine, with_cost=True)
+        _, _, into, arrays, n_outputs, _, _ = self._cost_call()
         target = as_shaped("target", target, self._target_shape)
         if machine is not None:
             self._run("forward", machine, input)
@@ -233,18 +203,30 @@ class Trainer:
             or call.network is not machine._current()
             or call.cost != self._cost.key()
         ):
-            network = self._network_of(machine, check_cost=name != "forward")
-            call = self._bind(name, network, *self._step(name, network))
-        batch: Arrays = (as_shaped("input", input, self._input_shape),)
-        if name != "forward":
-            batch += (as_shaped("target", target, self._target_shape),)
+            call = self._calls[name] = self._batch_call(name, machine)
+        rows = as_shaped("input", input, self._input_shape)
+        if name == "forward":
+            batch: Arrays = (rows,)
+        else:
+            batch = (rows, as_shaped("target", target, self._target_shape))
+        _, _, into, arrays, n_outputs, check, checked = call
         try:
-            call.into(batch + call.arrays, call.n_outputs)
+            check(batch + checked, 1)
         except NonFiniteError:
             for label, array in zip(("input", "target"), batch, strict=False):
                 check_finite(label, array)
             raise NonFiniteError("The trainer's output has NaN or infinity.") from None
-        return call.arrays[-1]
+        into(batch + arrays, n_outputs)
+        return arrays[-1]
+
+    def _batch_call(self, name: str, machine: Machine) -> Call:
+        network = self._network_of(machine, with_cost=name != "forward")
+        stored = self._arrays["output"] if name == "backward" else ()
+        batch = (network.n_in,) if name == "forward" else (network.n_in, network.n_out)
+        widths = (*batch, *[array.shape[1] for array in stored])
+        check = cached((steps.finite_check, widths), lambda: steps.finite_check(widths))
+        call = self._bind(name, network, *self._step(name, network))
+        return call._replace(check=check, checked=(*stored, *filled([()])))
 
     def _cost_call(self) -> Call:
         call, cost = self._calls.get("cost"), self._cost
@@ -253,13 +235,15 @@ class Trainer:
         if not self._shape:
             raise ShapeError("This trainer has no shape yet. Call initialize(machine) first.")
         n_out = self._shape[-1]
-        return self._bind("cost", None, (n_out, cost.key()), lambda: steps.cost_step(n_out, cost))
+        key = (n_out, cost.graph_key())
+        self._calls["cost"] = self._bind("cost", None, key, lambda: steps.cost_step(n_out, cost))
+        return self._calls["cost"]
 
     def _step(self, name: str, network: Network) -> tuple[Hashable, Callable[[], steps.Step]]:
         """Return all that a step's code depends on, and how to compile it."""
         if name == "forward":
             return network.architecture, lambda: steps.forward_step(network.architecture)
-        key = (network.architecture, self._cost.key())
+        key = (network.architecture, self._cost.graph_key())
         return key, lambda: steps.backward_step(network.shape, network.hidden, self._cost)
 
     def _bind(
@@ -270,17 +254,16 @@ class Trainer:
         if network is not None:
             known.update(weights=network.parts.weights, biases=network.parts.biases)
         arrays = tuple([array for group in groups for array in known[group]])
-        call = self._calls[name] = Call(network, self._cost.key(), into, arrays, n_outputs)
-        return call
+        return Call(network, self._cost.key(), into, arrays, n_outputs)
 
-    def _network_of(self, machine: Machine, check_cost: bool) -> Network:
+    def _network_of(self, machine: Machine, with_cost: bool) -> Network:
         network = check_machine(machine)._current()
         if network.shape != self._shape:
             raise ShapeError(
                 f"The machine has shape {network.shape}, but this trainer was initialised for "
                 f"{self._shape or 'none'}. Call initialize(machine) first."
             )
-        if check_cost and self._cost.activation.function != network.output_function:
+        if with_cost and self._cost.activation.function != network.output_function:
             raise ShapeError(
                 f"The cost was made for {self._cost.activation!r}, but the machine's output "
                 f"activation is {network.output!r}."

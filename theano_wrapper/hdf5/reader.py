@@ -1,21 +1,17 @@
-"""Reading HDF5 files that may be damaged or hostile, and writing them atomically."""
+"""Reading within limits, from files that may be damaged or made by anyone."""
 
-import io
-import itertools
 import math
-import os
-import secrets
-import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import h5py
 import numpy as np
 
-Location: TypeAlias = str | bytes | os.PathLike | h5py.Group
+from theano_wrapper.hdf5.heaps import check_heaps
+from theano_wrapper.hdf5.locations import Location, as_path, check_open, regular_file
 
 # One reading yields at most MAX_BYTES, and at most FREE_BYTES plus EXPANSION times the file's size.
 MAX_BYTES = 2**32
@@ -27,6 +23,8 @@ _FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FL
 _KINDS = {"b": "booleans", "i": "integers", "u": "integers", "f": "floats", "S": "fixed-size text"}
 _FAILURES = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, zlib.error)
 _CHECKSUM_BYTES = 4
+# More than the filters' headers can add to a chunk.
+_CHUNK_SLACK = 2**10
 
 
 class BadFileError(ValueError, RuntimeError, OSError):
@@ -124,15 +122,16 @@ class Reader:
         counts = [-(-n // chunk) for n, chunk in zip(dataset.shape, dataset.chunks, strict=True)]
         padding = math.prod(counts) * math.prod(dataset.chunks) - dataset.size
         self._allowance.spend(label, padding * dataset.dtype.itemsize)
-        if dataset.id.get_num_chunks() != math.prod(counts):
-            raise ValueError(f"{label} declares data that the file does not hold.")
-        if dataset.id.get_storage_size() > self._allowance.file_size:
-            raise ValueError(f"{label} declares chunks that are larger than the file.")
         # HDF5 inflates a chunk without bound, and reads past the end of one that is too short.
         size = math.prod(dataset.chunks) * dataset.dtype.itemsize
-        starts = [range(0, n, step) for n, step in zip(dataset.shape, dataset.chunks, strict=True)]
-        for start in itertools.product(*starts) if dataset.size else ():
-            skipped, chunk = dataset.id.read_direct_chunk(start)
+        room = np.empty(2 * size + _CHUNK_SLACK if dataset.size else 0, np.uint8)
+        # Chunks are looked up one by one, since HDF5 crashes in listing an index that has a loop.
+        for place in range(math.prod(counts)):
+            start = np.multiply(np.unravel_index(place, counts), dataset.chunks)
+            try:
+                skipped, chunk = dataset.id.read_direct_chunk(start, out=room)
+            except _FAILURES as error:
+                raise ValueError(f"{label} declares data that the file does not hold.") from error
             if _unpacked_size(chunk, filters, skipped, size) != size:
                 raise ValueError(f"{label} has a chunk of the wrong size.")
 
@@ -156,26 +155,6 @@ def _only(label: str, array: np.ndarray) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _path(location: Any) -> str:
-    if not isinstance(location, str | bytes | os.PathLike):
-        raise TypeError(f"Expected a path or an open HDF5 file or group, got {location!r}.")
-    return os.fsdecode(location)
-
-
-def _check_open(group: h5py.Group) -> None:
-    if not group:
-        raise ValueError("The HDF5 file is closed.")
-
-
-def _regular_file(path: str) -> os.stat_result:
-    """Refuse a folder, or a device or pipe, which could block a read or be replaced by a write."""
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        kind = IsADirectoryError if stat.S_ISDIR(status.st_mode) else OSError
-        raise kind(f"{path!r} is not a regular file.")
-    return status
-
-
 @contextmanager
 def reading(source: Location, content: str) -> Iterator[Reader]:
     """Read from a path, or from an open file or group, which stays open.
@@ -183,79 +162,19 @@ def reading(source: Location, content: str) -> Iterator[Reader]:
     A failure in the block, its own ``ValueError`` included, becomes a ``BadFileError`` that names
     the file and the ``content`` expected. A missing or forbidden path raises its usual error.
     """
-    if isinstance(source, h5py.Group):
-        _check_open(source)
+    if is_open := isinstance(source, h5py.Group):
+        check_open(source)
         path = source.file.filename
     else:
-        path = _path(source)
-        _regular_file(path)
+        path = as_path(source)
+        regular_file(path)
     try:
-        if isinstance(source, h5py.Group):
-            yield Reader(source, _Allowance(source.file.id.get_filesize()))
-        else:
-            with h5py.File(path, "r") as file:
-                yield Reader(file, _Allowance(file.id.get_filesize()))
+        with nullcontext(source) if is_open else h5py.File(path, "r") as group:
+            check_heaps(group.file)
+            yield Reader(group, _Allowance(group.file.id.get_filesize()))
     except (PermissionError, BlockingIOError):
         raise
     except _FAILURES as error:
         raise BadFileError(
             f"Cannot read {content} from {path!r}: it is damaged or of another kind. {error}"
         ) from error
-
-
-@contextmanager
-def writing(target: Location, **options: Any) -> Iterator[h5py.Group]:
-    """Write into an open file or group, or replace the file at a path when the block succeeds.
-
-    After a failure or a kill, a path holds its old file, whole. ``options`` go to ``h5py.File``.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     with writing(f"{folder}/a.h5") as file:
-    ...         file["x"] = [1.0, 2.0]
-    ...     with reading(f"{folder}/a.h5", "a vector") as file:
-    ...         file.array("x")
-    array([1., 2.])
-    """
-    if isinstance(target, h5py.Group):
-        _check_open(target)
-        if target.file.mode == "r":
-            raise PermissionError(f"{target.file.filename!r} is open for reading only.")
-        yield target
-        target.file.flush()
-        return
-    path = _path(target)
-    # HDF5 cannot recover from a full disk, so it only ever writes to memory.
-    image = io.BytesIO()
-    with h5py.File(image, "w", **options) as file:
-        yield file
-    _replace_file(path, image.getbuffer())
-
-
-def _replace_file(path: str, content: memoryview) -> None:
-    """Replace the file that ``path`` leads to, keeping its permissions and any links to it."""
-    real = os.path.realpath(path)
-    old = _regular_file(real) if os.path.lexists(real) else None
-    if old and not os.access(real, os.W_OK):
-        raise PermissionError(f"{path!r} is read-only.")
-    temporary = os.path.join(os.path.dirname(real), f".{secrets.token_hex(8)}.tmp")
-    mode = 0o600 if old else 0o666
-    try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if old:
-            # Only some users, on some systems, may give a file away.
-            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-                with suppress(OSError, AttributeError):
-                    os.chown(temporary, *owner)
-            os.chmod(temporary, stat.S_IMODE(old.st_mode))
-        os.replace(temporary, real)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from error
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
