@@ -129,6 +129,8 @@ def test_what_is_ambiguous_is_refused_with_the_column_and_an_example(cells, exam
     [
         (pd.Categorical(range(100)), "category"),
         ([f"10.0.0.{i}" for i in range(100)], "category"),
+        ([f"{i}{'AB'[i % 2]}" for i in range(100)], "category"),
+        ([f"{i}:30:00" for i in range(80, 120)], "number"),
         ([f"#{i}" for i in range(100)], "category"),
         ([f"{i}.png" for i in range(100)], "category"),
         ([*map(str, range(100)), *["refused", "unsure", "away", "other"] * 20], "number"),

@@ -166,7 +166,10 @@ def _check_labels(name: str, texts: list[str]) -> None:
         for found in map(_WRAPPED.fullmatch, texts)
         if found and (found[2] or (found[3] and not any(map(str.isalpha, found[1]))))
     ]
-    if len(wrapped) > many and len({found.group(1, 3) for found in wrapped}) <= _MOST_UNITS:
+    # So is one before the first letters, as in seat 12A.
+    seats = all(not found[2] and found[3] in set("abcdef") for found in wrapped)
+    units = {found.group(1, 3) for found in wrapped}
+    if len(wrapped) > many and len(units) <= _MOST_UNITS and not seats:
         _refuse(name, wrapped[0][0], "is not a plain number")
     if len(moments := list(filter(_MOMENT.fullmatch, texts))) > many:
         _refuse(name, moments[0], "is not a plain date")

@@ -25,7 +25,7 @@ _DIGITS = [
     )
     for mark, group in (".,", ",.")
 ]
-_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
+_CLOCK = r"(\d{1,3}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
 _TIME = re.compile(_CLOCK)
 # As pandas writes a duration.
 _DURATION = re.compile(rf"(-?\d{{1,9}}) days?(?:,? \+?({_CLOCK}))?")
