@@ -1,5 +1,8 @@
 """Our pictures show the model's own numbers, and scikit-learn's displays accept our models."""
 
+import io
+from xml.etree import ElementTree
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -222,3 +225,21 @@ def test_scikit_learn_displays_a_regressor(kind, ax):
     errors = metrics.PredictionErrorDisplay.from_estimator(model, X, TARGET)
     assert metrics.r2_score(errors.y_true, errors.y_pred) > 0.8
     assert_only_the_signal_matters(model, TARGET, ax)
+
+
+@pytest.mark.parametrize("draw", [plot.network, plot.weights])
+def test_odd_names_stay_text_in_a_valid_picture(draw, ax):
+    model = MLPRegressor(**SMALL).fit(X.set_axis(["$x^{$", "a\0<b>"], axis=1), TARGET)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        draw(model, ax=ax).figure.savefig(picture := io.BytesIO(), format="svg")
+    assert {"$x^{$", "a\ufffd<b>"} <= set(ElementTree.fromstring(picture.getvalue()).itertext())
+
+
+@pytest.mark.parametrize("monitor", ["loss", "score"])
+def test_validation_that_began_in_a_warm_start_is_drawn_at_its_epochs(monitor, ax):
+    model = MLPRegressor(warm_start=True, monitor=monitor, **SMALL).fit(X, TARGET)
+    before = len(model.loss_curve_)
+    model.set_params(early_stopping=True).fit(X, TARGET)
+    _, valid, mark = plot.learning_curves(model, ax=ax).lines
+    assert valid.get_ydata()[before:].tolist() == model.validation_loss_curve_
+    assert mark.get_xdata()[0] == before + 1 + np.argmin(model.validation_loss_curve_)

@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.tensor.special import softmax
+from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -239,3 +240,22 @@ def test_a_missing_extra_is_named():
     first, second = result.stdout.splitlines()
     assert "'onnx' extra" in first
     assert "'plot' extra" in second
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_the_runtime_refuses_what_predict_refuses(value):
+    rows = X.copy()
+    rows[-1, -1] = value
+    mlp = MLPClassifier(activation="tanh", **SMALL).fit(X, NUMBERS)
+    for model in (mlp, train(layers.LogisticRegression(), X, NUMBERS)):
+        with pytest.raises(Exception, match="X contains NaN or infinity"):
+            run(model, rows)
+        assert len(run(model, X[:0])[0]) == 0
+        assert len(run(model, X * 1e300)[0]) == len(X)
+
+
+def test_onnx_inputs_takes_sparse_rows_and_checks_a_machines_width():
+    machine = bob.Machine((X.shape[1], 1))
+    assert np.array_equal(onnx_inputs(machine, sparse.csr_array(X))["X"], X)
+    with pytest.raises(ValueError, match="X must have shape"):
+        onnx_inputs(machine, X[:, 1:])

@@ -27,6 +27,7 @@ X = np.random.RandomState(0).rand(40, 3)
 TARGETS = X @ [1.0, -2.0, 0.5]
 NUMBERS = np.arange(40) % 3
 LABELS = np.array(["", "naïve", "猫"])[NUMBERS]
+NAMES = np.array(["plain", "naïve", "猫"])[NUMBERS]
 TABLE = pd.DataFrame(
     {
         "größe": np.where(NUMBERS == 1, np.nan, X[:, 0]),
@@ -92,7 +93,7 @@ CASES = {
         (X.astype(np.float32), TARGETS),
     ),
     "encoder": (lambda: TableEncoder(n_bins=3), (TABLE,)),
-    "tabular_classifier": (lambda: TabularClassifier(n_members=2, **SMALL), (TABLE, LABELS)),
+    "tabular_classifier": (lambda: TabularClassifier(n_members=2, **SMALL), (TABLE, NAMES)),
     "tabular_regressor": (lambda: TabularRegressor(n_members=2, **SMALL), (TABLE, TARGETS)),
 }
 

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from theano_wrapper.checks import check_choice, import_extra
+from theano_wrapper.errors import ShapeError
 from theano_wrapper.export.models import encoder_of, inputs_of, outputs_of, steps_of
 from theano_wrapper.export.proto import write_model
 from theano_wrapper.export.tables import table_feed
@@ -22,7 +24,8 @@ def to_onnx(model: Any, *, dtype: DTypeLike | None = None, method: str = "predic
 
     The input is "X", of shape (rows, n_features). A model of raw tables has instead an input of
     shape (rows, 1) for each column, under the column's name: text for a category, seconds since
-    1970 for a date, and otherwise numbers. A gap is NaN or an empty string.
+    1970 for a date, and otherwise numbers. A gap is NaN or an empty string. Where ``predict``
+    refuses NaN or infinity in X, the runtime raises an error too.
 
     A classifier's outputs are "label", of shape (rows,), and "probabilities", of shape
     (rows, n_classes). Any other model's is "variable", of shape (rows, n_outputs).
@@ -71,7 +74,7 @@ def onnx_inputs(model: Any, X: Any, *, dtype: DTypeLike | None = None) -> dict[s
     ----------
     model, dtype
         As for ``to_onnx``.
-    X : array, list of rows or frame, of shape (rows, columns)
+    X : array, sparse matrix, list of rows or frame, of shape (rows, columns)
 
     Returns
     -------
@@ -91,10 +94,16 @@ def onnx_inputs(model: Any, X: Any, *, dtype: DTypeLike | None = None) -> dict[s
     (x,) = inputs_of(first, dtype)
     if hasattr(first, "n_features_in_"):
         validate_data(first, X, reset=False, skip_check_array=True)
-    return {"X": check_array(X, dtype=x.dtype, order="C", input_name="X")}
+    X = X.toarray() if sparse.issparse(X) else X
+    X, width = check_array(X, dtype=x.dtype, order="C", input_name="X"), x.attributes["width"]
+    if width not in (None, X.shape[1]):
+        raise ShapeError(f"X must have shape (rows, {width}), got {X.shape}.")
+    return {"X": X}
 
 
 def _float_name(dtype: DTypeLike | None) -> str | None:
     if dtype is None:
         return None
-    return check_choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
+    # Anything else goes to the check as it is, since NumPy's errors would not name the argument.
+    known = isinstance(dtype, type | np.dtype)
+    return check_choice("dtype", np.dtype(dtype).name if known else dtype, ("float32", "float64"))

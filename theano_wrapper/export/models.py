@@ -95,6 +95,8 @@ def outputs_of(steps: Sequence[Any], inputs: list[Value], method: str) -> Output
     """Return the result of ``method`` on the last step, after the others' ``transform``."""
     encoder = encoder_of(steps[0])
     x = inputs[0] if encoder is None else table_codes(encoder, inputs)
+    if encoder is None and isinstance(steps[-1], BaseTrainer | BaseMLP):
+        x = _only_finite(x)
     if late := [step for step in steps[1:] if encoder_of(step) is not None]:
         raise TypeError(f"to_onnx can export a {type(late[0]).__name__} only as the first step.")
     *before, last = steps
@@ -119,6 +121,12 @@ def outputs_of(steps: Sequence[Any], inputs: list[Value], method: str) -> Output
         label, probabilities = _run(_root(last), x, last.predict, last.probas)
         return {"label": label, "probabilities": probabilities}
     return {"variable": _run(_root(last), x, last.predict)[0]}
+
+
+def _only_finite(x: Value) -> Value:
+    """Make a run fail on NaN or infinity. ONNX has no assertion, but a bad index is an error."""
+    bad = apply("IsNaN", apply("ReduceSum", x - x, keepdims=0), dtype="bool").cast("int64")
+    return x + apply("Gather", constant([0], x.dtype), bad, name="X contains NaN or infinity")
 
 
 def _root(layer: Layer) -> Tensor:

@@ -169,7 +169,8 @@ def reading(source: Location, content: str) -> Iterator[Reader]:
         path = as_path(source)
         regular_file(path)
     try:
-        with nullcontext(source) if is_open else h5py.File(path, "r") as group:
+        opened: Any = nullcontext(source) if is_open else h5py.File(path, "r")
+        with opened as group:
             check_heaps(group.file)
             yield Reader(group, _Allowance(group.file.id.get_filesize()))
     except (PermissionError, BlockingIOError):

@@ -21,7 +21,11 @@ def _runs(model: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     elif isinstance(model, TabularEnsemble):
         pairs = list(zip(model.loss_curves_, model.validation_loss_curves_, strict=True))
     elif isinstance(model, BaseMLP):
-        pairs = [(getattr(model, "loss_curve_", []), getattr(model, "validation_loss_curve_", []))]
+        train = getattr(model, "loss_curve_", [])
+        valid = getattr(model, "validation_loss_curve_", None) or []
+        # After a warm start that turned early stopping on, only the last epochs were validated.
+        unwatched = len(train) - len(valid) if model.early_stopping else 0
+        pairs = [(train, [np.nan] * unwatched + valid)]
     else:
         raise TypeError(
             f"{type(model).__name__} keeps no history. Pass a fitted trainer or estimator."
@@ -43,6 +47,11 @@ def learning_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     model : fitted trainer or estimator
         A tabular estimator gets a pair of curves for each member.
     ax : matplotlib Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
 
     Examples
     --------
@@ -63,8 +72,11 @@ def learning_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
                 style: dict[str, Any] = {"color": colour, "alpha": 1 if len(runs) == 1 else 0.6}
                 marker, label = "." if len(curve) < 20 else "", None if i else name
                 ax.plot(np.arange(len(curve)) + 1, curve, marker=marker, label=label, **style)
-        ranks = -np.array(model.validation_scores_) if scored and watched is valid else watched
-        epoch = int(np.nanargmin(ranks))
+        if scored and watched is valid:
+            scores = model.validation_scores_
+            epoch = len(valid) - len(scores) + int(np.nanargmax(scores))
+        else:
+            epoch = int(np.nanargmin(watched))
         best.append((epoch + 1, watched[epoch]))
     label = f"best epoch ({best[0][0]})" if len(best) == 1 else "each member's best epoch"
     ax.plot(*np.transpose(best), "o", color="black", fillstyle="none", mew=1.5, label=label)

@@ -36,6 +36,11 @@ def network(
     member : int, default=0
         Which network of a tabular estimator to draw.
     ax : matplotlib Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
 
     Examples
     --------

@@ -14,15 +14,18 @@ COLOURS = "RdBu_r"
 
 def new_axes(ax: "Axes | None", width: float = 6.4, height: float = 4.0) -> "Axes":
     """Return ``ax``, or the axes of a new figure of this size in inches."""
-    if ax is not None:
-        return ax
-    pyplot = import_extra("matplotlib.pyplot", "plot")
-    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if ax is None:
+        pyplot = import_extra("matplotlib.pyplot", "plot")
+        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if not isinstance(ax, import_extra("matplotlib.axes", "plot").Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, got {type(ax).__name__}.")
+    return ax
 
 
 def shorten(name: Any) -> str:
     """Return a name on one line, without its middle if it is long."""
-    text = " ".join(str(name).split())
+    # Control characters have no glyph, and make an SVG file invalid.
+    text = "".join(c if c.isprintable() else "\ufffd" for c in " ".join(str(name).split()))
     return text if len(text) <= 24 else f"{text[:12]}…{text[-11:]}"
 
 

@@ -47,6 +47,11 @@ def weights(
     member : int, default=0
         Which network of a tabular estimator to draw.
     ax : matplotlib Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
 
     Examples
     --------
@@ -59,7 +64,9 @@ def weights(
     n_in, n_units = net.matrices[0].shape
     W, side = net.matrices[0][:, : check_count("max_units", max_units)], math.isqrt(n_in)
     if shape is not None:
-        if np.shape(shape) != (2,) or math.prod(check_count("shape", n) for n in shape) != n_in:
+        sides = shape.tolist() if isinstance(shape, np.ndarray) else shape
+        paired = isinstance(sides, list | tuple) and len(sides) == 2
+        if not paired or math.prod(check_count("Each side in shape", n) for n in sides) != n_in:
             raise ValueError(f"shape must be (height, width) with {n_in} pixels, got {shape!r}.")
     elif side >= 5 and side**2 == n_in and not isinstance(last_step(model), TabularEnsemble):
         shape = side, side

@@ -31,8 +31,10 @@ class Network(NamedTuple):
 
 def last_step(model: Any) -> Any:
     """Return the fitted model inside any pipelines and searches."""
-    while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
-        model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
+    if isinstance(model, Pipeline) and model.steps:
+        return last_step(model[-1])
+    if hasattr(model, "best_estimator_"):
+        return last_step(model.best_estimator_)
     if isinstance(model, BaseTrainer | BaseMLP | TabularEnsemble):
         check_is_fitted(model)
     return model

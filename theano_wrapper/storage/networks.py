@@ -73,7 +73,8 @@ def same_graphs(ours: list[Tensor], theirs: list[Tensor]) -> bool:
 
 def _own_params(layer: Any) -> list[Tensor]:
     """List all of a layer's parameters, also those that the user took out of ``params``."""
-    return list(layer._shapes())
+    normalisers = [getattr(layer, name, None) for name in ("input_subtract", "input_divide")]
+    return [array for array in layer._shapes() if array not in normalisers]
 
 
 def _argument(layer: Any, name: str) -> Any:
