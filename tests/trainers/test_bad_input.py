@@ -173,7 +173,7 @@ def test_a_normalisation_that_cannot_work():
         SGDTrainer(model).fit(X, Y)
 
 
-@pytest.mark.parametrize("method", ["fit", "fit_stream"])
+@pytest.mark.parametrize("method", ["fit", "fit_stream", "score"])
 @pytest.mark.parametrize(
     ("classifies", "arguments", "message"),
     [
@@ -190,6 +190,6 @@ def test_a_normalisation_that_cannot_work():
 )
 def test_data_that_numpy_would_misread(method, classifies, arguments, message):
     mlp, make = (MLPClassifier(), MODELS[0]) if classifies else (MLPRegressor(), MODELS[1])
-    for model in (mlp, SGDTrainer(make())):
+    for model in (mlp.set_params(hidden_layer_sizes=6, tol=9).fit(X, Y), fitted(make)):
         with pytest.raises(ValueError, match=message):
             call(model, method, {"X": X, "y": Y, **arguments})

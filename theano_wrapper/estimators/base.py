@@ -183,7 +183,8 @@ class BaseMLP(SymbolicEstimator):
             return evaluator(X, [*params, direction])[0]
 
         if output is not None or self.n_outputs_ == 1:
-            return gradient(_check_position("output", output or 0, self.n_outputs_, "outputs"))
+            output = 0 if output is None else output
+            return gradient(_check_position("output", output, self.n_outputs_, "outputs"))
         gradients = np.empty((X.shape[0], self.n_outputs_, X.shape[1]), X.dtype)
         for position in range(self.n_outputs_):
             gradients[:, position] = gradient(position)

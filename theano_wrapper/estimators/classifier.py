@@ -15,6 +15,7 @@ from theano_wrapper.estimators.fitting import TrainableMLP, has_epochs
 from theano_wrapper.graph.activations import Activation
 from theano_wrapper.graph.losses import Loss
 from theano_wrapper.training.inputs import (
+    check_classes,
     check_targets,
     flatten_column,
     number_labels,
@@ -221,7 +222,7 @@ class MLPClassifier(ClassifierMixin, TrainableMLP):
         if labels.ndim == 2:
             found = np.arange(labels.shape[1])
         elif classes is not None:
-            found = sorted_classes(np.asarray(classes).reshape(-1))
+            found = sorted_classes(check_classes(classes))
         else:
             found = self.classes_ if partial else sorted_classes(labels)
         if not resumed:

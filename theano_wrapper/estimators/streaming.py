@@ -17,6 +17,7 @@ from theano_wrapper.training import summing
 from theano_wrapper.training.chunks import Chunk, condense, outline
 from theano_wrapper.training.inputs import (
     all_or_nothing,
+    check_classes,
     check_features,
     check_weights,
     number_labels,
@@ -74,8 +75,8 @@ class MLPTask(Task):
         # One row in the shape of y stands in for it.
         X, y, options = np.zeros((1, 1), self._dtype), np.zeros((1, *shape.y_shape[1:])), {}
         if is_classifier(mlp) and y.size == 1:
-            classes = data.census(self).labels if classes is None else np.asarray(classes)
-            y, options = classes.reshape(-1)[:1], {"classes": classes}
+            classes = data.census(self).labels if classes is None else check_classes(classes)
+            y, options = classes[:1], {"classes": classes}
         elif classes is not None and not is_classifier(mlp):
             raise ValueError(f"classes was given, but {type(mlp).__name__} is no classifier.")
         mlp._learn_targets(X, y.reshape(1) if y.size == 1 else y, resumed, **options)

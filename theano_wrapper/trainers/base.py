@@ -18,7 +18,6 @@ from sklearn.utils.validation import check_array, validate_data
 from theano_wrapper.checks import Random, check_choice, check_number
 from theano_wrapper.errors import ShapeError
 from theano_wrapper.graph.structure import Tensor, walk
-from theano_wrapper.trainers.data import check_labels
 from theano_wrapper.trainers.protocol import ModelView, model_kind
 from theano_wrapper.trainers.regularizers import L1L2
 from theano_wrapper.training.chunks import dense
@@ -233,7 +232,7 @@ class BaseTrainer(BaseEstimator):
             return -mean_squared_error(dense(rows), predicted, sample_weight=sample_weight)
         if self._view.kind == "regressor":
             return r2_score(y, predicted, sample_weight=sample_weight)
-        return accuracy_score(check_labels(predicted, y), predicted, sample_weight=sample_weight)
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_iter_" in vars(self)

@@ -19,6 +19,7 @@ from theano_wrapper.trainers.data import (
 )
 from theano_wrapper.training.chunks import sliceable
 from theano_wrapper.training.inputs import (
+    check_classes,
     check_features,
     check_targets,
     hold_out,
@@ -34,8 +35,7 @@ class RowReader(BaseTrainer):
             return None
         if self._view.kind != "classifier":
             raise ValueError(f"classes was given, but {self._view.name} is no classifier.")
-        classes = np.atleast_1d(classes)
-        return check_labels(classes, classes, "classes")
+        return check_classes(classes)
 
     def _reset(self) -> None:
         """Look at the model and the preprocessor afresh."""

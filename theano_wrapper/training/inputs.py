@@ -122,6 +122,12 @@ def check_targets(X: Any, y: Any, dtype: Any, name: str = "y") -> np.ndarray:
     return y
 
 
+def check_classes(classes: Any) -> np.ndarray:
+    """Return the labels that a caller declares, as a vector."""
+    classes = np.ravel(classes)
+    return check_targets(classes, classes, None, "classes")
+
+
 def flatten_column(y: np.ndarray) -> np.ndarray:
     """Return a ``y`` of one column as a vector, with the warning that scikit-learn asks for."""
     return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y

@@ -7,12 +7,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import r2_score
 
 from theano_wrapper.backends import shuffling
 from theano_wrapper.training.chunks import BLOCK_VALUES, Chunk, condense, is_held_out, join
-from theano_wrapper.training.inputs import ALL_ZERO, check_targets, check_validation
+from theano_wrapper.training.inputs import ALL_ZERO, check_targets, check_validation, check_weights
 from theano_wrapper.training.parts import Parts, Task
 from theano_wrapper.training.streams import Chunks, LocalParts, draw_seed
 
@@ -134,19 +134,19 @@ def in_blocks(method: F) -> F:
 
 
 def scored_in_blocks(score: F) -> F:
-    """Make a ``score`` method, of R² or of a mean over rows, read a large memmap in blocks."""
+    """Give a ``score``, of R² or of a mean over rows, the checks and the blocks of ``fit``."""
 
     @wraps(score)
     def blockwise(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        if not is_large(X):
-            return score(self, X, y, sample_weight)
         whole, summaries = Chunk.of(X, y, sample_weight), []
+        if not is_large(X):
+            return score(self, X, *_checked(self, whole))
         for chunk in map(whole.take, _slices(whole)):
             weights = chunk.counts()
             if weights.any() and is_regressor(self):
                 summaries.append(_condensed_fit(self, chunk, weights))
             elif weights.any():
-                summaries.append(([score(self, *chunk[:3])], [weights.sum()]))
+                summaries.append(([score(self, chunk.X, *_checked(self, chunk))], [weights.sum()]))
         if not summaries:
             raise ValueError(ALL_ZERO)
         *values, weights = map(np.concatenate, zip(*summaries, strict=True))
@@ -155,6 +155,16 @@ def scored_in_blocks(score: F) -> F:
         return float(np.average(values[0], weights=weights))
 
     return cast(F, blockwise)
+
+
+def _checked(model: Any, chunk: Chunk) -> tuple[Any, np.ndarray | None]:
+    """Return the targets and weights to score with."""
+    y = chunk.y
+    if is_regressor(model):
+        y = check_targets(chunk.X, y, [np.float64, np.float32])
+    elif is_classifier(model) and not sparse.issparse(y):
+        y = check_targets(chunk.X, y, None)
+    return y, check_weights(chunk.X, chunk.weights, np.float64)
 
 
 def _condensed_fit(model: Any, chunk: Chunk, weights: np.ndarray) -> tuple[Any, ...]:
