@@ -140,7 +140,7 @@ def test_random_stream_noise_is_drawn_anew_each_step(blobs):
     assert np.diff(trainer.history_["train_loss"]).all()
 
 
-@pytest.mark.parametrize(("name", "op"), [("Sort", "sort"), ("Cum", "cumsum")])
+@pytest.mark.parametrize(("name", "op"), [("Sort", "sort"), ("ArgSort", "argsort")])
 def test_an_op_that_cannot_be_lowered(blobs, compiled, name, op):
     model, (X, y) = Softmax(features=lambda X: getattr(pt, op)(X, axis=1)), blobs
     with pytest.raises(UnsupportedGraphError, match=name):
