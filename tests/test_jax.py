@@ -56,7 +56,7 @@ def test_estimators_match_native(kind, options):
 
 def test_sparse_data_is_refused():
     with pytest.raises(UnsupportedGraphError, match="dense data only"):
-        EpochTrainer(AutoEncoder(13, 2), backend="jax").fit(sparse.csr_array(X))
+        EpochTrainer(AutoEncoder(13, 2), backend="jax").fit(sparse.csr_array(X % 1))
 
 
 def test_global_settings_are_left_alone():

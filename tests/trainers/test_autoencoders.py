@@ -79,3 +79,9 @@ def test_a_sigmoid_decoder_refuses_unscaled_rows_but_takes_a_scaler(X, cost):
         with pytest.raises(ValueError, match=r"holds 255.*MinMaxScaler"):
             fit(np.ceil(X - 0.1) * 255)
     trainer.set_params(preprocessor=MinMaxScaler()).fit(255 * X, X_val=300 * X)
+
+
+def test_squared_error_takes_standardised_rows(X):
+    rows = (X - X.mean(axis=0)) / X.std(axis=0)
+    losses = SGDTrainer(AutoEncoder(4, 3, random=0), 16, 0.5, 20, random=0).fit(rows).history_
+    assert losses["val_loss"][-1] < losses["val_loss"][0]

@@ -15,8 +15,8 @@ TRAINING_SHARE = 0.8
 _LARGEST_TARGET = {"log_loss": 1.0, "poisson": np.inf}
 # MinMaxScaler can overshoot its range by a rounding error.
 _ROUNDING = 1e-6
-# Squared error copes with inputs this far outside the range of a sigmoid decoder.
-_NEAR = 1.0
+# With squared error, a sigmoid decoder still learns a code if the mean input is this near 1/2.
+_NEAR = 1.5
 
 
 def check_labels(X: Any, y: Any, name: str = "y") -> np.ndarray:
@@ -72,7 +72,7 @@ def _check_range(view: ModelView, targets: Any, name: str) -> None:
     loss = view.model.loss if isinstance(view.model, Model) else None
     if isinstance(loss, str) and loss in _LARGEST_TARGET:
         limit = _LARGEST_TARGET[loss]
-        if (value := _outlier(targets, limit, _ROUNDING)) is not None:
+        if (value := _outlier(targets, limit)) is not None:
             raise ValueError(
                 f"This model's cost needs {name} to lie between 0 and {limit:g}, but it holds "
                 f"{value:g}."
@@ -86,9 +86,10 @@ def check_reconstructible(view: ModelView, train: Rows) -> None:
         return
     if model.output_activation not in ("sigmoid", "logistic"):
         return
-    slack = _ROUNDING if model.loss == "log_loss" else _NEAR
+    if model.loss != "log_loss" and abs(X.mean() - 0.5) <= _NEAR:
+        return
     # Held-out rows may lie outside the range of a scaler that has not seen them.
-    if _outlier(X, 1, slack) is not None and (value := _outlier(X[train.order], 1, slack)):
+    if _outlier(X, 1) is not None and (value := _outlier(X[train.order], 1)):
         raise ValueError(
             f"A sigmoid decoder needs X to lie between 0 and 1, but it holds {value:g}. Pass "
             "preprocessor=MinMaxScaler() to the trainer, or give the model squared error and "
@@ -96,8 +97,8 @@ def check_reconstructible(view: ModelView, train: Rows) -> None:
         )
 
 
-def _outlier(values: Any, limit: float, slack: float) -> float | None:
-    """Return a value that lies more than ``slack`` outside [0, limit], if there is one."""
+def _outlier(values: Any, limit: float) -> float | None:
+    """Return a value that lies outside [0, limit], if there is one."""
     values = values.data if sparse.issparse(values) else values
     low, high = values.min(initial=0), values.max(initial=0)
-    return low if low < -slack else high if high > limit + slack else None
+    return low if low < -_ROUNDING else high if high > limit + _ROUNDING else None
