@@ -12,7 +12,7 @@ from theano_wrapper.backends.native.records import Job, Member, Record, Team
 from theano_wrapper.backends.native.team import TeamWriter
 
 # The most stints that the leader does alone before it tries the team again.
-_LONGEST_ALONE = 16
+_LONGEST_ALONE = 32
 # The pace alone is remembered as 1/2**this better after each stint, so it is soon measured afresh.
 _DOUBT = 7
 
@@ -37,13 +37,17 @@ class EpochWriter(TeamWriter):
         """Step through the positions from ``begin`` to ``end``, and note the time for each."""
         with self._function("steps", "ptr", "int64", "int64") as (address, begin, end):
             code, member, scratch = self.code, Record(address), self.code.stack(16)
-            job, started = Record(member.pointer(Member.JOB)), self._clock(scratch)
-            batch = job[Job.BATCH]
+            job = Record(member.pointer(Member.JOB))
+            batch, started = job[Job.BATCH], code.cell(0)
+            # The first step pays for moving the data between cores, so it is left out.
+            timed = (begin + batch < end).where(begin + batch, begin)
             with code.loop(begin, end, batch) as start:
+                with code.when(start.eq(timed)):
+                    started.value = self._clock(scratch)
                 member[Member.LAST] = job[Job.ROWS] - start - 1
                 order = job.pointer(Job.ORDER).at(start, "int64")
                 self._stage(member, Job.STEP, Job.FRAME, order, (end - start).at_most(batch))
-            member[Member.PACE] = ((self._clock(scratch) - started) << 8) // (end - begin)
+            member[Member.PACE] = ((self._clock(scratch) - started.value) << 8) // (end - timed)
 
     def _alone(self) -> None:
         """Take the steps that the leader owes from ``begin`` on, and announce where they end."""
@@ -85,7 +89,7 @@ class EpochWriter(TeamWriter):
                     code.leave_if(self._own("steps", address, begin, position.value).ne(0))
                     alone = member[Member.PACE_ALONE]
                     slower = member[Member.PACE] > alone
-                    longer = (member[Member.SPELL] * 2).at_least(1).at_most(_LONGEST_ALONE)
+                    longer = (member[Member.SPELL] * 4).at_least(1).at_most(_LONGEST_ALONE)
                     member[Member.OWED] = member[Member.SPELL] = slower.where(longer, 0)
                     member[Member.PACE_ALONE] = alone - (alone >> _DOUBT)
                 again(position.value < rows)

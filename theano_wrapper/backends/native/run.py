@@ -24,8 +24,8 @@ from theano_wrapper.errors import NonFiniteError
 
 # The least work, in the units of ``stage.work``, that a thread should have between barriers.
 STEP_WORK_PER_THREAD = 2**20
-# The work in a stint (see ``epochs``). A step that has more is always shared.
-_STINT_WORK = 2**26
+# The work in a stint (see ``epochs``), and its fewest steps. Larger steps are always shared.
+_STINT_WORK, _STINT_STEPS = 2**27, 3
 
 
 def _failure(status: int) -> BaseException:
@@ -196,7 +196,8 @@ class NativeLoop(Loop):
             fields |= {Job.ORDER: _address(train.order), Job.ROWS: len(train.order)}
             fields |= {Job.BATCH: batch_size, Job.SHUFFLER: _address(shuffler)}
             work = self._stages[0].step_work(batch_size)
-            fields[Job.STINT] = batch_size * (_STINT_WORK // max(work, 1))
+            steps = _STINT_WORK // max(work, 1)
+            fields[Job.STINT] = batch_size * steps if steps >= _STINT_STEPS else 0
         rows = fields.get(Job.ROWS, 0) + fields.get(Job.VALID_ROWS, 0)
         total = work * fields[Job.EPOCHS] * max(1, rows // min(batch_size, self._stages[0].block))
         wanted = min(work // STEP_WORK_PER_THREAD, 2 * total // runtime.BIG_WORK)
