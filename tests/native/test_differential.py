@@ -6,7 +6,7 @@ import pytest
 from tests.native import fuzz
 from tests.native.graphs import RandomGraph
 from theano_wrapper.backends.base import Graph
-from theano_wrapper.backends.native import compiler, gemm, jit, runtime, stage
+from theano_wrapper.backends.native import compiler, gemm, jit, runtime
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -15,14 +15,11 @@ def test_random_graphs_match_the_python_linker(name, seed):
     fuzz.check(seed + 1000 * len(name), fuzz.targets()[name])
 
 
-def test_code_can_be_emitted_for_arm(monkeypatch):
+def test_code_can_be_emitted_for_arm():
     jit.host()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     arm = jit.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
-    # Arm code cannot be loaded here, so stages get made-up addresses to call.
-    monkeypatch.setattr(runtime, "address", lambda *_: 4096)
-    monkeypatch.setattr(stage, "gemm_address", lambda *_: 4096)
     cases = map(RandomGraph, range(6))
     plans = [compiler.plan_graph(Graph(c.inputs, c.outputs, c.updates), 0)[0] for c in cases]
     modules = [runtime.runtime_module(arm), compiler.write_stages(plans, arm, indexed=True)[0]]

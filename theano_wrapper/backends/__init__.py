@@ -4,18 +4,30 @@ import sys
 import traceback
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
 from theano_wrapper.backends.base import Function, Graph, Layout, Loop, LoopGraph, Rows, Updates
 from theano_wrapper.backends.cache import cached
 from theano_wrapper.backends.native import NativeFunction, NativeLoop
+from theano_wrapper.backends.native.compiler import compiling_shared_code
 from theano_wrapper.backends.pytensor import PyTensorFunction, PyTensorLoop
 from theano_wrapper.checks import check_choice
 from theano_wrapper.errors import FallbackWarning, UnsupportedGraphError
 from theano_wrapper.graph.structure import Tensor, fingerprint
 
-__all__ = ["BACKENDS", "Function", "Layout", "Loop", "LoopGraph", "Rows", "function", "loop"]
+__all__ = [
+    "BACKENDS",
+    "Function",
+    "Layout",
+    "Loop",
+    "LoopGraph",
+    "Rows",
+    "function",
+    "loop",
+    "preparing",
+]
 
 BACKENDS = ("auto", "native", "pytensor", "jax")
 
@@ -58,6 +70,12 @@ def function(
 def loop(graph: LoopGraph, backend: str = "auto") -> Loop:
     """Compile a loop. Callers cache it, under a key that spares them building the graph."""
     return _compile(graph, backend)
+
+
+def preparing(backend: str, dtype: str) -> AbstractContextManager[None]:
+    """Let a back end get ready for graphs in ``dtype``, while the block builds one."""
+    native = backend in ("auto", "native") and dtype in ("float32", "float64")
+    return compiling_shared_code(dtype) if native else nullcontext()
 
 
 def _frames_in_package() -> int:

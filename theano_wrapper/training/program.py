@@ -153,9 +153,10 @@ def compile_program(
             for i, (array, shape) in enumerate(zip(arrays, sizes, strict=True)):
                 state[f"{kind}/{i}"] = (array, Layout(shape))
         inputs = dict(zip(objective.data, data, strict=True))
-        graph = LoopGraph(
-            dict(state.values()), inputs, epoch.step(), epoch.validate(), *epoch.finish()
-        )
-        return Program(backends.loop(graph, recipe.backend), tuple(state))
+        with backends.preparing(recipe.backend, objective.params[0].dtype):
+            graph = LoopGraph(
+                dict(state.values()), inputs, epoch.step(), epoch.validate(), *epoch.finish()
+            )
+            return Program(backends.loop(graph, recipe.backend), tuple(state))
 
     return cached((objective.key, recipe.structure(), recipe.backend, *shapes, *data), build)

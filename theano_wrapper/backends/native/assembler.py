@@ -195,7 +195,7 @@ class Cell:
 
 
 class Module:
-    """Functions to compile together, which may call those of a ``library``.
+    """Functions to compile together. They may call those of a ``library``, and any ``imports``.
 
     Without ``optimise``, LLVM is four times as quick. That suits code with no inner loops.
     """
@@ -204,6 +204,8 @@ class Module:
         self.optimise, self.library = optimise, library
         self._prefix = "kernel" if optimise else "glue"
         self.declarations: dict[str, str] = {}
+        # What finds the address of each function that is compiled elsewhere.
+        self.imports: dict[str, Callable[[], int]] = {}
         self._names: dict[str, str] = {}
 
     def add(self, code: "Code", name: str = "") -> str:

@@ -1,11 +1,13 @@
 """The stages of the compiler in order: lower, plan, write IR, and generate code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from theano_wrapper.backends.base import Graph, Layout
-from theano_wrapper.backends.native import jit
+from theano_wrapper.backends.native import jit, resources, runtime
 from theano_wrapper.backends.native.arguments import Argument
 from theano_wrapper.backends.native.assembler import Module
+from theano_wrapper.backends.native.gemm import gemm_machine
 from theano_wrapper.backends.native.ir import ROWS, Builder, Node, describe, unsupported
 from theano_wrapper.backends.native.lower import lower
 from theano_wrapper.backends.native.plan import Plan
@@ -57,3 +59,12 @@ def write_stages(
     """Return one module with a stage function for each plan."""
     module = Module(optimise=False, library=Module())
     return module, [StageWriter(module, plan, target, indexed).stage for plan in plans]
+
+
+@contextmanager
+def compiling_shared_code(dtype: str) -> Iterator[None]:
+    """Compile what all graphs of a float ``dtype`` share, on another core, during the block."""
+    with jit.generating(runtime.machine(jit.host()), gemm_machine(jit.host(), dtype)):
+        # The first call searches the process for thread pools, which can also happen meanwhile.
+        resources.thread_limit()
+        yield

@@ -149,10 +149,6 @@ def gemm_module(target: Target, dtype: str) -> Module:
 
 
 @cache
-def _machine(target: Target, dtype: str) -> Machine:
+def gemm_machine(target: Target, dtype: str) -> Machine:
+    """Return the product's code, which lives as long as the process."""
     return Machine(gemm_module(target, dtype), target)
-
-
-def gemm_address(target: Target, dtype: str) -> int:
-    """Return the address of the compiled product, which lives as long as the process."""
-    return _machine(target, dtype).address("gemm")

@@ -1,7 +1,10 @@
 """Turning LLVM IR into machine code for a processor."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from threading import Thread
 
 import llvmlite.binding as llvm
 
@@ -51,20 +54,41 @@ def host() -> Target:
 
 
 class Machine:
-    """A compiled module, and the library that it calls. The code is freed with it."""
+    """A module's machine code, and that of the library that it calls. Both are freed with it."""
 
     def __init__(self, module: Module, target: Target) -> None:
-        self._library = Machine(module.library, target) if module.library else None
+        imports = dict(module.imports)
+        if module.library:
+            self._library = Machine(module.library, target)
+            imports.update({name: partial(self._library.address, name) for name in module.library})
         with compile_lock:
             # A context and a target machine die with their engine, so neither is shared.
             parsed = llvm.parse_assembly(str(module), llvm.create_context())
             # Code generation aborts the process on bad IR, where this raises.
             parsed.verify()
             self._engine = llvm.create_mcjit_compiler(parsed, target.machine(module.optimise))
-            for name in filter(module.declarations.__contains__, module.library or ()):
-                address = self._library.address(name) if self._library else 0
-                self._engine.add_global_mapping(parsed.get_function(name), address)
-            self._engine.finalize_object()
+            for name in imports.keys() & module.declarations:
+                self._engine.add_global_mapping(parsed.get_function(name), imports[name]())
+        self.generated = False
+
+    def generate(self) -> None:
+        """Do the slow part, which does not hold the GIL. Doing it twice is harmless."""
+        self._engine.finalize_object()
+        self.generated = True
 
     def address(self, name: str) -> int:
-        return self._engine.get_function_address(name)
+        with compile_lock:
+            if not self.generated:
+                self.generate()
+            return self._engine.get_function_address(name)
+
+
+@contextmanager
+def generating(*machines: Machine) -> Iterator[None]:
+    """Generate code in other threads while the block runs."""
+    threads = [Thread(target=machine.generate) for machine in machines if not machine.generated]
+    with compile_lock, ExitStack() as stack:
+        for thread in threads:
+            thread.start()
+            stack.callback(thread.join)
+        yield

@@ -100,16 +100,11 @@ def runtime_module(target: Target) -> Module:
 
 
 @cache
-def _machine(target: Target) -> Machine:
+def machine(target: Target) -> Machine:
+    """Return the runtime's code, which lives as long as the process."""
     return Machine(runtime_module(target), target)
-
-
-@cache
-def address(target: Target, name: str) -> int:
-    """Return the address of a runtime function, which stays valid for the life of the process."""
-    return _machine(target).address(name)
 
 
 def entry(target: Target, name: str, *argtypes: Any) -> Any:
     """Return a runtime function that is called with the GIL, and raises what signals raise."""
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, *argtypes)(address(target, name))
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, *argtypes)(machine(target).address(name))

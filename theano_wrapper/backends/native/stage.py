@@ -8,7 +8,7 @@ import numpy as np
 from theano_wrapper.backends.native import runtime
 from theano_wrapper.backends.native.assembler import Code, Module, Value
 from theano_wrapper.backends.native.fusion import Task, reach
-from theano_wrapper.backends.native.gemm import gemm_address
+from theano_wrapper.backends.native.gemm import gemm_machine
 from theano_wrapper.backends.native.ir import ROWS, SCALAR, Node
 from theano_wrapper.backends.native.jit import Target
 from theano_wrapper.backends.native.kernels import write_kernel
@@ -100,12 +100,14 @@ class StageWriter:
     def _field(self, field: int, dtype: str = "int64") -> Value:
         return self.member.at(int(field), "int64").load(dtype)
 
+    def _call_runtime(self, name: str, *args: Value) -> None:
+        target = self.target
+        self.module.imports[name] = lambda: runtime.machine(target).address(name)
+        self.code.leave_if(self.code.call(name, [self.member, *args], "int64").ne(0))
+
     def _barrier(self) -> None:
         with self.code.when(self.threads > 1):
-            stopped = self.code.call(
-                runtime.address(self.target, "barrier"), [self.member], "int64"
-            )
-            self.code.leave_if(stopped.ne(0))
+            self._call_runtime("barrier")
         self._unsettled.clear()
 
     def _settle(self, task: Task, solo: bool) -> None:
@@ -126,9 +128,7 @@ class StageWriter:
         # One block runs even without rows, so that sums start from zero.
         with code.loop(self.begin, self.end.at_least(self.begin + 1), block) as start:
             rows = (self.end - start).at_most(block)
-            spent = rows * self.row_work + (self.fixed_work + self.overhead)
-            tick = runtime.address(self.target, "tick")
-            code.leave_if(code.call(tick, [self.member, spent], "int64").ne(0))
+            self._call_runtime("tick", rows * self.row_work + (self.fixed_work + self.overhead))
             self.values.update(start=start, block_rows=rows)
             self.own_rows = self._share(rows, 16)
             for task in step.rows:
@@ -207,5 +207,6 @@ class StageWriter:
 
         inner = [self.values["block_rows"], self.values["start"]] if k == ROWS else [k, 0]
         operands = [corner(a, top, 0), *a.strides, corner(b, 0, left), *b.strides]
-        gemm = gemm_address(self.target, node.dtype)
+        gemm, target = f"gemm_{node.dtype}", self.target
+        self.module.imports[gemm] = lambda: gemm_machine(target, node.dtype).address("gemm")
         self.code.call(gemm, [corner(c, top, left), c.strides[0], *operands, m, n, *inner], "int64")
