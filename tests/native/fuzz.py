@@ -55,7 +55,7 @@ def guarded(array, at_end):
 
 def expected_results(case):
     """Return the oracle's outputs and updates, and the size of the largest value on the way."""
-    results = [*case.outputs, *case.updates.values()]
+    results = [*case.outputs, *[new.astype(old.dtype) for old, new in case.updates.items()]]
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), None)
     dense = [v.toarray() if sparse.issparse(v) else v for v in case.values]
     with pytensor.config.change_flags(cxx="", mode=mode), warnings.catch_warnings(action="ignore"):
