@@ -4,12 +4,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytensor.tensor as pt
 import pytest
+from pytensor.raise_op import Assert
 from scipy import sparse
 from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
-from theano_wrapper import MLPClassifier, MLPRegressor
+from theano_wrapper import MLPClassifier, MLPRegressor, backends
 from theano_wrapper.errors import UnsupportedGraphError
 from theano_wrapper.layers import AutoEncoder, MultiLayerPerceptron
 from theano_wrapper.trainers import EpochTrainer, SGDTrainer, Solver
@@ -57,6 +59,23 @@ def test_estimators_match_native(kind, options):
 def test_sparse_data_is_refused():
     with pytest.raises(UnsupportedGraphError, match="dense data only"):
         EpochTrainer(AutoEncoder(13, 2), backend="jax").fit(sparse.csr_array(X % 1))
+
+
+def test_bad_indices_and_failed_assertions_raise():
+    ids, total = pt.lvector("ids"), pt.dscalar("total")
+    data, looked_up = {ids: backends.Layout((None,))}, pt.constant(np.arange(10.0))[ids]
+    positive = Assert("positive")(looked_up, (ids > 0).all())
+    function = backends.function(data, [positive], backend="jax")
+    assert function(np.array([9]))[0] == 9
+    with pytest.raises(AssertionError):
+        function(np.array([0]))
+    with pytest.raises(IndexError):
+        function(np.array([10]))
+    step = {total: total + looked_up.sum()}
+    graph = backends.LoopGraph({total: backends.Layout(())}, data, step, {}, {}, [total])
+    rows = backends.Rows.all(np.arange(11))
+    with pytest.raises(IndexError):
+        backends.loop(graph, "jax").run([np.zeros(())], rows, None, 4, None, None)
 
 
 def test_global_settings_are_left_alone():

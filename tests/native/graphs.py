@@ -187,6 +187,15 @@ class RandomGraph:
         mixed = self.pick([whole // 3, whole % 5, abs(whole) & 6, pt.maximum(whole, 2) ^ 1])
         return Term(term.x + mixed.astype(self.dtype) / 8, term.shape, True)
 
+    def grow_logic(self, term):
+        if not term.exact:
+            return None
+        flags, labels = term.x > 1, self.positions(*term.shape)
+        matched = pt.dot(flags, self.array((term.shape[1],)) > 0)
+        picked = flags[pt.arange(term.x.shape[0]), labels]
+        chosen = self.pick([matched, picked, flags.any(axis=1), (~flags).all(axis=1)])
+        return Term(pt.switch(chosen[:, None], term.x, -term.x), term.shape, True)
+
     def grow_softmax(self, term):
         if self.special:
             return Term(activations.softmax(term.x), term.shape)
@@ -232,12 +241,12 @@ class RandomGraph:
     def grow_take(self, term):
         n = self.width()
         taken = term.x[:, self.positions(n, term.shape[1])]
-        return None if self.special else Term(taken, (term.shape[0], n), term.exact)
+        return Term(taken, (term.shape[0], n), term.exact)
 
     def grow_lookup(self, term):
         size = self.width()
         looked_up = self.array((size, term.shape[1]))[self.positions(term.shape[0], size)]
-        return None if self.special else Term(term.x + looked_up, term.shape)
+        return Term(term.x + looked_up, term.shape)
 
     def grow_dropout(self, term):
         key = self.register(np.array(self.rng.integers(2**32), np.uint32), ())

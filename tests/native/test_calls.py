@@ -105,6 +105,31 @@ def test_an_unknown_op_is_named():
     np.testing.assert_array_equal(function(DATA)[0], np.sort(DATA, axis=1))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda v: pt.arange(v.shape[0] - 4).sum(),
+        lambda v: pt.arange(v.shape[0] - 10**6).cumsum().sum(),
+        lambda v: v / v[0].size,
+    ],
+)
+def test_empty_arrays_are_left_to_pytensor(make):
+    v = pt.dvector("v")
+    with pytest.raises(UnsupportedGraphError):
+        backends.function({v: Layout((3,))}, [make(v)], backend="native")
+
+
+@pytest.mark.parametrize("output", [pt.set_subtensor(X[:, :1], X), pt.alloc(X[:, :2], 5, 1)])
+def test_a_value_too_large_for_its_place_is_refused(output):
+    with pytest.raises((ValueError, UnsupportedGraphError), match="shape"):
+        backends.function({X: Layout((None, 20))}, [output], backend="native")
+
+
+def test_a_float32_mean_of_many_rows_does_not_drift():
+    x, values = pt.fvector("x"), np.full(4_000_000, 100.3, np.float32)
+    assert backends.function({x: Layout((None,))}, [x.mean()])(values)[0] == pytest.approx(100.3)
+
+
 def test_pairs_of_rows_go_through_pytensor():
     gaps = X[:, 0][:, None] - X[:, 1][None]
     with pytest.warns(FallbackWarning, match="a row and a column for each row"):

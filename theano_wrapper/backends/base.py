@@ -13,6 +13,9 @@ from theano_wrapper.graph.structure import Tensor
 
 Updates = Mapping[Tensor, Tensor]
 
+# The faults that compiled code reports, since it cannot raise.
+BAD_INDEX, NOT_FINITE, FAILED_ASSERTION = 1, 2, 3
+
 
 class Layout(NamedTuple):
     """How an argument is held. A first axis of None is the row count, given at run time."""
@@ -134,3 +137,12 @@ def check_arguments(
             raise ShapeError(f"{name or 'An array'} must have shape {expected}, got {shape}.")
         if finite and layout.has_rows and not np.isfinite(array).all():
             raise NonFiniteError(f"Input {name} contains NaN or infinity.")
+
+
+def fault_error(fault: int) -> Exception:
+    """Return the error that a fault stands for."""
+    return {
+        BAD_INDEX: IndexError("An index in the graph, such as a class number, is out of range."),
+        NOT_FINITE: NonFiniteError("Input X contains NaN or infinity."),
+        FAILED_ASSERTION: AssertionError("An assertion in the graph failed."),
+    }[fault]

@@ -3,16 +3,28 @@
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.shape import Shape
+from pytensor.tensor.subtensor import indices_from_subtensor
 from scipy import sparse
 
-from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, check_arguments
+from theano_wrapper.backends.base import (
+    BAD_INDEX,
+    FAILED_ASSERTION,
+    Function,
+    Graph,
+    Loop,
+    LoopGraph,
+    Rows,
+    check_arguments,
+    fault_error,
+)
 from theano_wrapper.backends.cancellation import raise_if_cancelled
 from theano_wrapper.backends.shuffling import shuffle
 from theano_wrapper.checks import import_extra
@@ -41,10 +53,15 @@ def _apply(node: Any, args: list[Any]) -> list[Any]:
     """Run an op. Sizes stay NumPy values, since JAX needs to know them while it traces."""
     if isinstance(node.op, Shape):
         return [np.array(np.shape(args[0]), np.int64)]
+    if isinstance(node.op, CheckAndRaise):
+        return args[:1]
     if not any(isinstance(x, jax.Array) for x in args):
         cells: list[list[Any]] = [[None] for _ in node.outputs]
         node.op.perform(node, args, cells)
         return [cell[0] for cell in cells]
+    if "Subtensor" in type(node.op).__name__:
+        # A NumPy constant cannot be indexed by a traced value.
+        args = [jax.numpy.asarray(args[0]), *args[1:]]
     try:
         results = _linker.jax_funcify(node.op, node=node)(*args)
     except NotImplementedError as error:
@@ -53,8 +70,22 @@ def _apply(node: Any, args: list[Any]) -> list[Any]:
     return [jax.numpy.asarray(x, out.dtype) for x, out in zip(results, node.outputs, strict=True)]
 
 
-def _translate(graph: Graph) -> Callable[..., tuple[list[Any], Values]]:
-    """Return a traceable function from the inputs to the outputs, and the updates by position."""
+def _faults(node: Any, args: list[Any]) -> Iterator[Any]:
+    """Yield a fault or 0 for each check of an op. JAX clamps indices and skips assertions."""
+    name = type(node.op).__name__
+    if isinstance(node.op, CheckAndRaise):
+        yield from (jax.numpy.where(holds, 0, FAILED_ASSERTION) for holds in args[1:])
+    elif "Subtensor" in name:
+        given = args[2:] if "Inc" in name else args[1:]
+        indices = indices_from_subtensor(given, getattr(node.op, "idx_list", (0,)))
+        for index, size in zip(indices, np.shape(args[0]), strict=False):
+            if not isinstance(index, slice) and np.result_type(index) != np.bool_:
+                signed = jax.numpy.asarray(index, "int64")
+                yield BAD_INDEX * ((signed < -size) | (signed >= size)).any()
+
+
+def _translate(graph: Graph) -> Callable[..., tuple[list[Any], Values, Any]]:
+    """Return a traceable function that gives the outputs, the updates by position, and a fault."""
     if any(layout.csr for layout in graph.inputs.values()):
         raise UnsupportedGraphError("The JAX back end takes dense data only, not sparse matrices.")
     inputs = [variable.type() for variable in graph.inputs]
@@ -63,7 +94,8 @@ def _translate(graph: Graph) -> Callable[..., tuple[list[Any], Values]]:
     positions = [list(graph.inputs).index(variable) for variable in graph.updates]
     n_outputs, order = len(graph.outputs), walk(results, inputs)
 
-    def run(*arrays: Any) -> tuple[list[Any], Values]:
+    def run(*arrays: Any) -> tuple[list[Any], Values, Any]:
+        fault = jax.numpy.int64(0)
         known: dict[Variable, Any] = dict(zip(inputs, arrays, strict=True))
         for variable in order:
             if isinstance(variable, Constant):
@@ -72,11 +104,13 @@ def _translate(graph: Graph) -> Callable[..., tuple[list[Any], Values]]:
                 raise UnsupportedGraphError(f"The JAX back end cannot read {variable}.")
             elif variable not in known:
                 node = variable.owner
-                values = _apply(node, [known[x] for x in node.inputs])
-                known.update(zip(node.outputs, values, strict=True))
+                args = [known[x] for x in node.inputs]
+                known.update(zip(node.outputs, _apply(node, args), strict=True))
+                fault = reduce(jax.numpy.maximum, _faults(node, args), fault)
         values = [known[variable] for variable in results]
         changes = zip(positions, values[n_outputs:], strict=True)
-        return values[:n_outputs], {i: jax.numpy.asarray(x, inputs[i].dtype) for i, x in changes}
+        updates = {i: jax.numpy.asarray(x, inputs[i].dtype) for i, x in changes}
+        return values[:n_outputs], updates, fault
 
     return run
 
@@ -99,14 +133,16 @@ class JaxFunction(Function):
         dense = [_dense(array, dtype) for array, dtype in zip(arrays, self._dtypes, strict=True)]
         check_arguments(self._layouts, dense, self._finite)
         with _full_precision():
-            outputs, changes = jax.device_get(self._run(*dense))
+            outputs, changes, fault = jax.device_get(self._run(*dense))
+        if fault:
+            raise fault_error(int(fault))
         for position, value in changes.items():
             arrays[position][...] = value
         return [np.array(output) for output in outputs]
 
 
 class _Epoch(NamedTuple):
-    """What an epoch will leave behind, once the device has finished it."""
+    """What an epoch will leave, once the device has finished it. A fault leads its ``record``."""
 
     packed: Packed
     record: Any
@@ -153,24 +189,27 @@ class JaxLoop(Loop):
     ) -> tuple[Packed, Any]:
         state = self._unpack(packed)
 
-        def advance(stage: Any, data: list[Any], changed: Values, rows: Any) -> tuple[Values, None]:
-            batch = [array[rows] for array in data]
-            return {**changed, **stage(*{**state, **changed}.values(), *batch)[1]}, None
+        def advance(stage: Any, data: list[Any], carry: Any, rows: Any) -> tuple[Any, None]:
+            changed, fault = carry
+            _, changes, new = stage(*{**state, **changed}.values(), *[x[rows] for x in data])
+            return ({**changed, **changes}, jax.numpy.maximum(fault, new)), None
 
-        changed, record = {i: state[i] for i in self._stepped}, None
+        carry = {i: state[i] for i in self._stepped}, jax.numpy.int64(0)
+        record: list[Any] = []
         if train is not None:
             data, order = train
             whole, step = len(order) // batch_size * batch_size, partial(advance, self._step, data)
             if whole:
-                changed, _ = jax.lax.scan(step, changed, order[:whole].reshape(-1, batch_size))
+                carry, _ = jax.lax.scan(step, carry, order[:whole].reshape(-1, batch_size))
             if whole < len(order):
-                changed, _ = step(changed, order[whole:])
+                carry, _ = step(carry, order[whole:])
         if valid is not None:
-            changed, _ = advance(self._validate, valid[0], changed, valid[1])
+            carry, _ = advance(self._validate, valid[0], carry, valid[1])
+        state.update(carry[0])
         if finish:
-            outputs, changes = self._finish(*{**state, **changed}.values())
-            changed, record = {**changed, **changes}, jax.numpy.stack(outputs)
-        return self._pack({**state, **changed}, jax.numpy), record
+            record, changes, _ = self._finish(*state.values())
+            state.update(changes)
+        return self._pack(state, jax.numpy), jax.numpy.stack([carry[1], *record])
 
     def _on_device(self, rows: Rows | None, twin: Rows | None = None) -> Any:
         """Return the data, which is sent once and freed with ``rows.order``."""
@@ -212,11 +251,14 @@ class JaxLoop(Loop):
             try:
                 for number, epoch in enumerate(_one_ahead(launch())):
                     raise_if_cancelled()
-                    if records is not None:
-                        records[number] = epoch.record
+                    fault, *record = np.asarray(epoch.record)
+                    if fault:
+                        raise fault_error(int(fault))
                     done = epoch
-                    if records is not None and records[number, 0]:
-                        break
+                    if records is not None:
+                        records[number] = record
+                        if record[0]:
+                            break
             finally:
                 if done is not None:
                     values = self._unpack((np.asarray(done.packed[0]), done.packed[1]))

@@ -7,8 +7,9 @@ from theano_wrapper.backends.base import Graph, Layout
 from theano_wrapper.backends.native import jit, resources, runtime
 from theano_wrapper.backends.native.arguments import Argument
 from theano_wrapper.backends.native.assembler import Module
+from theano_wrapper.backends.native.builder import Builder
 from theano_wrapper.backends.native.gemm import gemm_machine
-from theano_wrapper.backends.native.ir import ROWS, Builder, Node, describe, unsupported
+from theano_wrapper.backends.native.ir import ROWS, Node, describe, unsupported
 from theano_wrapper.backends.native.lower import lower
 from theano_wrapper.backends.native.plan import Plan
 from theano_wrapper.backends.native.registry import as_matrix, shape_of

@@ -7,9 +7,9 @@ short stints of steps, and goes on alone for a while whenever that was quicker.
 
 from typing import Any
 
-from theano_wrapper.backends.native.assembler import Value
 from theano_wrapper.backends.native.records import Job, Member, Record, Team
 from theano_wrapper.backends.native.team import TeamWriter
+from theano_wrapper.backends.native.values import Value
 
 # The most stints that the leader does alone before it tries the team again.
 _LONGEST_ALONE = 32

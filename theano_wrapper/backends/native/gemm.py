@@ -8,8 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from theano_wrapper.backends.native.assembler import Code, Module, Value
+from theano_wrapper.backends.native.assembler import Code, Module
 from theano_wrapper.backends.native.jit import Machine, Target
+from theano_wrapper.backends.native.values import Value
 
 # The most that is copied into a panel of B, per byte of vector width. Deep panels spare passes
 # over C. Up to _FEW rows, though, half that depth is quicker, as it stays in the first-level cache.

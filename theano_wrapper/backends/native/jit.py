@@ -1,7 +1,7 @@
 """Turning LLVM IR into machine code for a processor."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from threading import Thread
@@ -26,10 +26,6 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
-
-    @property
-    def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
 
     @property
     def vector_bytes(self) -> int:
@@ -89,6 +85,8 @@ def generating(*machines: Machine) -> Iterator[None]:
     threads = [Thread(target=machine.generate) for machine in machines if not machine.generated]
     with compile_lock, ExitStack() as stack:
         for thread in threads:
-            thread.start()
-            stack.callback(thread.join)
+            # Without a thread, the code is generated when it is first needed.
+            with suppress(RuntimeError):
+                thread.start()
+                stack.callback(thread.join)
         yield

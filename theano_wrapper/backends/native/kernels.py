@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from theano_wrapper.backends.base import NOT_FINITE
 from theano_wrapper.backends.memory import CACHE_LINE
-from theano_wrapper.backends.native.assembler import Value
 from theano_wrapper.backends.native.fusion import Task
-from theano_wrapper.backends.native.ir import NOT_FINITE, ROWS, Node
+from theano_wrapper.backends.native.ir import ROWS, Node
 from theano_wrapper.backends.native.loops import Expression, Kernel, Position
 from theano_wrapper.backends.native.mathematics import FUNCTIONS
 from theano_wrapper.backends.native.plan import View, argument_view
+from theano_wrapper.backends.native.values import Value
 
 # How far ahead, in bytes and at most in rows, the gathering of shuffled rows asks for memory.
 _PREFETCH_BYTES, _PREFETCH_ROWS = 4096, 16
@@ -134,6 +135,17 @@ def _take(k: Kernel, node: Node, output: View) -> None:
         k.address(output, [row, column]).store(k.address(source, [row, picked]).load(node.dtype))
 
 
+def _scatter(k: Kernel, node: Node, output: View) -> None:
+    source, positions = (k.plan.view(x) for x in node.args)
+    with k.code.loop(*k.span(node.shape, 0, 0)) as row:
+        _clear(k, node, output, row)
+        with k.code.loop(0, node.args[1].shape[1]) as column:
+            picked = k.address(positions, [0, column]).load("int32").to("int64")
+            address = k.address(output, [row, picked])
+            value = k.address(source, [row, column]).load(node.dtype)
+            address.store(address.load(node.dtype) + value)
+
+
 @contextmanager
 def _entries(k: Kernel, matrix: Node, row: Any) -> Iterator[tuple[Value, Value]]:
     """Run the block with the column and value of each stored entry in a row of ``matrix``."""
@@ -197,6 +209,7 @@ _WRITERS = {
     "running": _running,
     "input": _input,
     "take": _take,
+    "scatter": _scatter,
     "dense": _dense,
     "sparse_dot": _sparse_dot,
 }

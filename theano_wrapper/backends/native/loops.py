@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from theano_wrapper.backends.native.assembler import Code, Value
+from theano_wrapper.backends.native.assembler import Code
 from theano_wrapper.backends.native.fusion import reach
 from theano_wrapper.backends.native.ir import COMPUTED, ROWS, Node, Shape
 from theano_wrapper.backends.native.jit import Target
 from theano_wrapper.backends.native.mathematics import COSTLY, FUNCTIONS
 from theano_wrapper.backends.native.plan import Plan, View, dense_strides
+from theano_wrapper.backends.native.values import Value
 
 # A row and a column. Each is a number, a Value, or None outside the loop over that axis.
 Position = list[Any]

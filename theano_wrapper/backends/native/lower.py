@@ -10,15 +10,10 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import CAReduce
 
+from theano_wrapper.backends.base import FAILED_ASSERTION
 from theano_wrapper.backends.native import lower_shapes  # noqa: F401 (registers its lowerings)
-from theano_wrapper.backends.native.ir import (
-    FAILED_ASSERTION,
-    ROWS,
-    Builder,
-    Node,
-    describe,
-    unsupported,
-)
+from theano_wrapper.backends.native.builder import Builder
+from theano_wrapper.backends.native.ir import ROWS, Node, describe, unsupported
 from theano_wrapper.backends.native.lower_elementwise import lower_scalar_op
 from theano_wrapper.backends.native.lower_indexing import along
 from theano_wrapper.backends.native.registry import (
@@ -49,6 +44,10 @@ def lower(b: Builder, outputs: Sequence[Variable], inputs: Mapping[Variable, Nod
         else:
             node = variable.owner
             as_matrix([1] * ndim_of(variable))
+            # A scalar's shape has no node. Only a reshape to a scalar may use it.
+            empty = any(done[x] is None and ndim_of(x) for x in node.inputs)
+            if empty and type(node.op).__name__ != "Reshape":
+                raise unsupported("an empty vector, such as the shape of a scalar")
             results = _lowering(node.op)(b, node, [done[x] for x in node.inputs])
             listed = results if isinstance(results, list) else [results]
             done.update(zip(node.outputs, listed, strict=True))
@@ -129,9 +128,9 @@ def _reduce(b: Builder, node: Apply, args: list[Node]) -> Node:
     name = {"AND": "Minimum", "OR": "Maximum"}.get(name, name) if dtype == "bool" else name
     if name not in _COMBINERS or len(args) > 1:
         raise unsupported(f"the reduction {type(node.op).__name__}")
-    x, axes = b.cast(args[0], dtype), _axes(node)
-    x = _combine(b, _COMBINERS[name], b.cast(x, "int32") if dtype == "bool" else x, axes)
-    return b.cast(_as_vector(b, x) if axes else x, dtype)
+    axes = _axes(node)
+    x = _combine(b, _COMBINERS[name], b.cast(args[0], dtype), axes)
+    return _as_vector(b, x) if axes else x
 
 
 @lowers("ProdWithoutZeros")
@@ -158,7 +157,7 @@ def _argmax(b: Builder, node: Apply, args: list[Node]) -> Node:
     x, axes = args[0], _axes(node)
     if len(axes) != 1:
         raise unsupported("Argmax over several axes")
-    x, axis = b.cast(x, "int32") if x.dtype == "bool" else x, int(axes[0])
+    axis = int(axes[0])
     top = b.map("or", b.map("eq", x, b.reduce("max", x, axis)), b.map("ne", x, x))
     places = b.map("select", top, b.iota(x.shape[axis], axis, "int32"), np.iinfo(np.int32).max)
     return b.cast(_as_vector(b, b.reduce("min", places, axis)), "int64")

@@ -7,7 +7,8 @@ import numpy as np
 from pytensor.scalar import ScalarOp
 from scipy.special import bernoulli
 
-from theano_wrapper.backends.native.ir import Builder, Node, unsupported
+from theano_wrapper.backends.native.builder import Builder
+from theano_wrapper.backends.native.ir import Node, unsupported
 from theano_wrapper.backends.native.mathematics import LIBM
 
 # These take operands of the result's dtype, and fold over any number of them.

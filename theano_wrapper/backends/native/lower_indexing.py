@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from theano_wrapper.backends.native.ir import ROWS, Builder, Node, unsupported
+from theano_wrapper.backends.native.builder import Builder
+from theano_wrapper.backends.native.ir import ROWS, Node, Shape, unsupported
 
 Index = slice | Node
 
@@ -21,6 +22,13 @@ def known(x: Node | None) -> Any:
     if x.op not in ("const", "count"):
         raise unsupported("a size or position that depends on the data")
     return ROWS if x.op == "count" else int(x.attr)
+
+
+def known_size(x: Node) -> int:
+    """Return the length that ``x`` holds, where a negative number must not pass for ``ROWS``."""
+    if x.op == "const" and x.attr < 0:
+        raise unsupported(f"a length of {x.attr}")
+    return known(x)
 
 
 def along(b: Builder, x: Node, axis: int) -> Node:
@@ -82,11 +90,16 @@ def _positions(b: Builder, index: Index, size: int) -> Node:
 
 
 def _one_hot(b: Builder, positions: Node, size: int, dtype: str) -> Node:
-    """Return a matrix with a row for each position, which is sparse if there are many."""
-    column = b.transpose(positions)
-    if column.has_rows:
-        return b.node("one_hot", [column], (ROWS, size), dtype)
-    return b.cast(b.map("eq", column, b.iota(size, 1, "int32")), dtype)
+    """Return the sparse matrix of ``positions``, which has one for each row of the data."""
+    return b.node("one_hot", [b.transpose(positions)], (ROWS, size), dtype)
+
+
+def _scatter(b: Builder, value: Node, positions: Node, shape: Shape) -> Node:
+    """Return zeros of ``shape``, with the columns of ``value`` added at ``positions``."""
+    value = b.stretch(value, (shape[0], positions.shape[1]))
+    if positions.has_rows:
+        return b.dot(value, _one_hot(b, positions, shape[1], value.dtype))
+    return b.node("scatter", [b.dense(value), positions], shape, value.dtype)
 
 
 def select(b: Builder, x: Node, indices: list[Index]) -> Node:
@@ -94,7 +107,7 @@ def select(b: Builder, x: Node, indices: list[Index]) -> Node:
     chosen = _selecting(indices)
     if len(chosen) == 2 and not all(_is_run(index) for index in indices):
         mask = _one_per_row(b, x, *indices)
-        return b.reduce("max" if x.dtype == "bool" else "add", b.map("select", mask, x, 0), 1)
+        return b.reduce("add", b.map("select", mask, x, 0), 1)
     for axis, index in chosen:
         x = along(b, x, axis)
         if _is_run(index):
@@ -111,19 +124,19 @@ def assign(b: Builder, x: Node, indices: list[Index], value: Node, overwrite: bo
     """Return ``x`` with ``value``, shaped as ``select`` gives it, added or set at ``indices``."""
     chosen = _selecting(indices)
     if len(chosen) == 2 and not all(_is_run(index) for index in indices):
-        new = value if overwrite else b.map("add", x, value)
-        return b.map("select", _one_per_row(b, x, *indices), new, x)
+        mask, value = _one_per_row(b, x, *indices), b.stretch(value, (x.shape[0], 1))
+        return b.map("select", mask, value if overwrite else b.map("add", x, value), x)
     if not chosen:
-        return b.fill(value, x.shape) if overwrite else b.map("add", x, value)
+        value = b.stretch(value, x.shape)
+        return value if overwrite else b.map("add", x, value)
 
     (axis, index), rest = chosen[0], chosen[1:]
     x = along(b, x, axis)
     if not _is_run(index):
         if overwrite:
             raise unsupported("set_subtensor with an array of positions")
-        spread = _one_hot(b, _positions(b, index, x.shape[1]), x.shape[1], x.dtype)
-        value = b.fill(along(b, value, axis), (x.shape[0], spread.shape[0]))
-        return along(b, b.map("add", x, b.dot(value, spread)), axis)
+        spread = _scatter(b, along(b, value, axis), _positions(b, index, x.shape[1]), x.shape)
+        return along(b, b.map("add", x, spread), axis)
     run = _columns(x, index)
     inner = [slice(None), rest[0][1] if rest else slice(None)]
     part = assign(b, along(b, _pick(b, x, run), axis), inner, value, overwrite)

@@ -13,8 +13,9 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 from theano_wrapper.backends.native import lower_indexing as indexing
-from theano_wrapper.backends.native.ir import ROWS, Builder, Node, describe, unsupported
-from theano_wrapper.backends.native.lower_indexing import along, known
+from theano_wrapper.backends.native.builder import Builder
+from theano_wrapper.backends.native.ir import ROWS, Node, describe, unsupported
+from theano_wrapper.backends.native.lower_indexing import along, known, known_size
 from theano_wrapper.backends.native.registry import as_matrix, lowers, ndim_of, shape_of
 
 
@@ -56,7 +57,7 @@ def _reshape(b: Builder, x: Node, shape: Sequence[int]) -> Node:
 def _reshape_op(b: Builder, node: Apply, args: list[Node]) -> Node:
     x, sizes = args[0], _entries(b, args[1]) if node.op.ndim else []
     # The row count is also negative, so the product's sign says whether it is among the rest.
-    rest = math.prod(known(size) for size in sizes if not size.equals(-1))
+    rest = math.prod(known_size(size) for size in sizes if not size.equals(-1))
     free = math.prod(x.shape) // rest if rest else 0
     if free < ROWS:
         raise unsupported("Reshape across the rows of the data")
@@ -74,7 +75,7 @@ def _join_dims(b: Builder, node: Apply, args: list[Node]) -> Node:
 @lowers("SplitDims")
 def _split_dims(b: Builder, node: Apply, args: list[Node]) -> Node:
     shape = list(shape_of(args[0], node.inputs[0]))
-    shape[node.op.axis : node.op.axis + 1] = map(known, _entries(b, args[1]))
+    shape[node.op.axis : node.op.axis + 1] = map(known_size, _entries(b, args[1]))
     return _reshape(b, args[0], shape)
 
 
@@ -96,7 +97,7 @@ def _make_vector(b: Builder, node: Apply, args: list[Node]) -> Node | Any:
 
 @lowers("Alloc")
 def _alloc(b: Builder, node: Apply, args: list[Node]) -> Node:
-    return b.fill(args[0], as_matrix([known(size) for size in args[1:]]))
+    return b.stretch(args[0], as_matrix([known_size(size) for size in args[1:]]))
 
 
 @lowers("ARange")
@@ -104,7 +105,7 @@ def _arange(b: Builder, node: Apply, args: list[Node]) -> Node:
     start, stop, step = args
     dtype = node.outputs[0].dtype
     if start.equals(0) and step.equals(1) and not stop.dtype.startswith("float"):
-        return b.cast(b.iota(known(stop), 1, "int64"), dtype)
+        return b.cast(b.iota(known_size(stop), 1, "int64"), dtype)
     if any(x.op != "const" for x in args):
         raise unsupported("ARange with a start or step that depends on the data")
     return b.table(np.arange(start.attr, stop.attr, step.attr, dtype=dtype)[None])
@@ -112,7 +113,7 @@ def _arange(b: Builder, node: Apply, args: list[Node]) -> Node:
 
 @lowers("Eye")
 def _eye(b: Builder, node: Apply, args: list[Node]) -> Node:
-    rows, columns = (b.iota(known(args[axis]), axis, "int64") for axis in (0, 1))
+    rows, columns = (b.iota(known_size(args[axis]), axis, "int64") for axis in (0, 1))
     diagonal = b.map("eq", b.map("add", rows, b.cast(args[2], "int64")), columns)
     return b.cast(diagonal, node.outputs[0].dtype)
 
@@ -145,6 +146,8 @@ def _split(b: Builder, node: Apply, args: list[Node]) -> list[Node]:
 @lowers("ExtractDiag")
 def _diagonal(b: Builder, node: Apply, args: list[Node]) -> Node:
     x, offset = args[0] if node.op.axis1 < node.op.axis2 else b.transpose(args[0]), node.op.offset
+    if x.has_rows:
+        raise unsupported("a diagonal along the rows of the data")
     rows = range(max(-offset, 0), min(x.shape[0], x.shape[1] - offset))
     places = [row * x.shape[1] + row + offset for row in rows]
     return b.take(_reshape(b, x, [math.prod(x.shape)]), b.table(np.array([places], np.int32)))
@@ -179,5 +182,7 @@ def _inc_subtensor(b: Builder, node: Apply, args: list[Node]) -> Node:
     indices, column = _indices(b, node, args, 2)
     if getattr(node.op, "ignore_duplicates", False):
         raise unsupported("inc_subtensor with ignore_duplicates")
+    if args[0].dtype == "bool" and not node.op.set_instead_of_inc:
+        raise unsupported("inc_subtensor on booleans")
     value = b.cast(b.transpose(args[1]) if column else args[1], args[0].dtype)
     return indexing.assign(b, args[0], indices, value, node.op.set_instead_of_inc)

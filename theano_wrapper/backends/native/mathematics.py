@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from theano_wrapper.backends.native.assembler import Value
+from theano_wrapper.backends.native.values import Value
 
 # Rare functions go to the C library one element at a time. The values are PyTensor's op names.
 LIBM = {

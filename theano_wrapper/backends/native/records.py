@@ -3,9 +3,9 @@
 from enum import IntEnum, auto
 from typing import Any
 
-from theano_wrapper.backends.native.assembler import Value
+from theano_wrapper.backends.native.values import Value
 
-# What a call returns, besides 0 for success and the faults of ``ir``.
+# What a call returns, besides 0 for success and the faults of ``base``.
 MISMATCH, TOO_BIG, INTERRUPTED = -1, -2, -3
 
 # In an argument's description: a length that must be the row count, and one that may be anything.

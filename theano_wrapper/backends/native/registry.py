@@ -8,7 +8,8 @@ from typing import Any
 
 from pytensor.graph.basic import Apply, Variable
 
-from theano_wrapper.backends.native.ir import Builder, Node, Shape, unsupported
+from theano_wrapper.backends.native.builder import Builder
+from theano_wrapper.backends.native.ir import Node, Shape, unsupported
 
 Lowering = Callable[[Builder, Apply, list[Any]], Node | list[Node]]
 LOWERINGS: dict[str, Lowering] = {}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows
+from theano_wrapper.backends.base import Function, Graph, Loop, LoopGraph, Rows, fault_error
 from theano_wrapper.backends.cancellation import current_flag
-from theano_wrapper.backends.native import ir, jit, resources, runtime
+from theano_wrapper.backends.native import jit, resources, runtime
 from theano_wrapper.backends.native.arguments import (
     conform,
     count_slots,
@@ -20,7 +20,6 @@ from theano_wrapper.backends.native.compiler import plan_graph, write_stages
 from theano_wrapper.backends.native.records import INTERRUPTED, MISMATCH, TOO_BIG, Job
 from theano_wrapper.backends.native.resources import borrow, give_back
 from theano_wrapper.backends.shuffling import WORDS
-from theano_wrapper.errors import NonFiniteError
 
 # The least work, in the units of ``stage.work``, that a thread should have between barriers.
 STEP_WORK_PER_THREAD = 2**20
@@ -29,13 +28,9 @@ _STINT_WORK, _STINT_STEPS = 2**27, 3
 
 
 def _failure(status: int) -> BaseException:
-    return {
-        INTERRUPTED: KeyboardInterrupt(),
-        MISMATCH: TypeError("The arrays do not have the types that the code was compiled for."),
-        ir.BAD_INDEX: IndexError("An index in the graph, such as a class number, is out of range."),
-        ir.NOT_FINITE: NonFiniteError("Input X contains NaN or infinity."),
-        ir.FAILED_ASSERTION: AssertionError("An assertion in the graph failed."),
-    }[status]
+    if status == MISMATCH:
+        return TypeError("The arrays do not have the types that the code was compiled for.")
+    return KeyboardInterrupt() if status == INTERRUPTED else fault_error(status)
 
 
 def _address(array: np.ndarray | None) -> int:

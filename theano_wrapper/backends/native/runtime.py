@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from theano_wrapper.backends.native.assembler import Module, Value
+from theano_wrapper.backends.native.assembler import Module
 from theano_wrapper.backends.native.epochs import EpochWriter
 from theano_wrapper.backends.native.jit import Machine, Target
 from theano_wrapper.backends.native.records import (
@@ -19,6 +19,7 @@ from theano_wrapper.backends.native.records import (
     Record,
 )
 from theano_wrapper.backends.native.shuffle import shuffle_module
+from theano_wrapper.backends.native.values import Value
 
 # In the units of ``stage.work``: when to release the GIL, and when threads may be worth starting.
 _RELEASE_WORK, BIG_WORK = 2**22, 2**25

@@ -1,6 +1,7 @@
 """Fisher-Yates shuffling, drawing from a Mersenne Twister just as ``RandomState`` does."""
 
-from theano_wrapper.backends.native.assembler import Code, Module, Value
+from theano_wrapper.backends.native.assembler import Code, Module
+from theano_wrapper.backends.native.values import Value
 from theano_wrapper.backends.shuffling import WORDS
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from theano_wrapper.backends.native import runtime
-from theano_wrapper.backends.native.assembler import Code, Module, Value
+from theano_wrapper.backends.native.assembler import Code, Module
 from theano_wrapper.backends.native.fusion import Task, reach
 from theano_wrapper.backends.native.gemm import gemm_machine
 from theano_wrapper.backends.native.ir import ROWS, SCALAR, Node
@@ -17,6 +17,7 @@ from theano_wrapper.backends.native.mathematics import COSTLY, LIBM
 from theano_wrapper.backends.native.plan import Plan, View
 from theano_wrapper.backends.native.records import Member
 from theano_wrapper.backends.native.schedule import Pass
+from theano_wrapper.backends.native.values import Value
 
 # Work is counted in the time of one floating-point operation inside a matrix product.
 _MOVE, _CHEAP_OP, _COSTLY_OP, _LIBM_OP, _CALL = 6, 1, 40, 2000, 2000

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from theano_wrapper.backends.native.assembler import Code, Module, Value
+from theano_wrapper.backends.native.assembler import Code, Module
 from theano_wrapper.backends.native.jit import Target
 from theano_wrapper.backends.native.records import INTERRUPTED, Job, Member, Record, Team
+from theano_wrapper.backends.native.values import Value
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
