@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -132,15 +133,19 @@ def fit_members(plan: Plan, n_jobs: int | None) -> tuple[list[loop.Outcome], Bas
 
 def _in_threads(plan: Plan, threads: int, outcomes: list[loop.Outcome]) -> None:
     """Fill ``outcomes``. joblib's own threads would run on after Ctrl-C, and drop their results."""
-    stop, pool, futures = cancellation.Flag(), ThreadPoolExecutor(threads), []
+    stop, ready, futures = cancellation.Flag(), Event(), []
+    # The pool loses a thread that Ctrl-C catches starting, so none works until all have started.
+    pool = ThreadPoolExecutor(threads, initializer=ready.wait)
     try:
         for member in range(len(plan.seeds)):
             futures.append(pool.submit(plan.fit, member, stop))
+        ready.set()
         # A wait without a limit is deaf to a signal that another thread receives.
         while wait(futures, 0.05).not_done:
             pass
     finally:
         stop.set()
+        ready.set()
         pool.shutdown(cancel_futures=True)
         outcomes += [f.result() for f in futures if not f.cancelled() and not f.exception()]
     for future in futures:
