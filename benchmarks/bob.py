@@ -128,6 +128,10 @@ def main():
                     f"| {real:,} | {plain / ours:.2f} | {real / ours:.2f} |",
                     flush=True,
                 )
+    for (shape, batch_size), bob_times in list(REAL_BOB.items())[1:]:
+        cases = list(zip(contenders(shape, batch_size), bob_times, strict=True))[1:]
+        ratios = [f"{real / microseconds(calls[:1])[0]:.0f}" for calls, real in cases]
+        print(f"\nbob / ours on all cores, for the last three calls on {shape}:", *ratios)
 
 
 if __name__ == "__main__":

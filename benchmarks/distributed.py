@@ -13,7 +13,7 @@ from benchmarks.timing import header, race, row
 from theano_wrapper import MLPClassifier, distributed
 from theano_wrapper.distributed.rounds import Shards
 
-JOBS = {"adam": {"batch_size": 4096, "max_iter": 8}, "lbfgs": {"max_iter": 8}}
+JOBS = {"adam": {"batch_size": 4096, "max_iter": 8}, "lbfgs": {"max_iter": 4}}
 
 
 def cluster(n_workers: int) -> LocalCluster:
@@ -54,7 +54,7 @@ def show_bytes(client: Client) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2**17)
+    parser.add_argument("--rows", type=int, default=2**18)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)

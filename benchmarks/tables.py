@@ -97,8 +97,10 @@ def scaling() -> None:
     for rows in (100, 10_000, 100_000, 1_000_000):
         train = synthetic(rows, 0)
         their_error, their_seconds = boosting(False, 0, *train, *test)
-        tracemalloc.start()
         error, seconds = ours(False, 0, *train, *test)
+        # Tracing slows Python, so memory gets a fit of its own.
+        tracemalloc.start()
+        ours(False, 0, *train, *test)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(
