@@ -26,3 +26,8 @@ class UnsupportedGraphError(NotImplementedError):
 
 class FallbackWarning(UserWarning):
     """A graph runs through PyTensor, because the native back end cannot lower it."""
+
+
+def unsized(model: object) -> ValueError:
+    """Return the error for a model whose sizes its first fit has yet to set."""
+    return ValueError(f"This {type(model).__name__} has no size yet. Give it one, or fit it.")

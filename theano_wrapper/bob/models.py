@@ -18,6 +18,7 @@ from theano_wrapper.bob.activations import (
     MultipliedHyperbolicTangent,
 )
 from theano_wrapper.bob.network import Parts
+from theano_wrapper.errors import unsized
 from theano_wrapper.graph.activations import activate
 from theano_wrapper.graph.losses import Loss
 from theano_wrapper.graph.stability import op_name
@@ -141,7 +142,7 @@ def model_to_parts(model: Any) -> Parts:
     if output is None:
         raise TypeError(f"Expected a model with a symbolic predict or output, got {name}.")
     if getattr(model, "sizes", None) == (0, 0):
-        raise ValueError(f"This {name} has no size yet. Give it one, or fit it.")
+        raise unsized(model)
     # Without hidden layers, the hidden activation is not in the graph.
     unused_hidden: Activation = HyperbolicTangent()
     if isinstance(model, DenseStack):

@@ -10,6 +10,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from theano_wrapper.bob import Machine
+from theano_wrapper.errors import unsized
 from theano_wrapper.estimators import TableEncoder, networks
 from theano_wrapper.estimators.base import BaseMLP
 from theano_wrapper.estimators.tabular.ensemble import TabularEnsemble
@@ -55,9 +56,7 @@ def steps_of(model: Any) -> list[Any]:
         )
     if isinstance(model, Layer):
         if model.n_in is None:
-            raise ValueError(
-                f"This {type(model).__name__} has no size yet. Give it one, or fit it."
-            )
+            raise unsized(model)
         model.check_shapes()
     elif not isinstance(model, Machine):
         check_is_fitted(model)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from theano_wrapper.bob import Machine
 from theano_wrapper.checks import check_count
+from theano_wrapper.errors import unsized
 from theano_wrapper.estimators.base import BaseMLP
 from theano_wrapper.estimators.tabular.ensemble import TabularEnsemble
 from theano_wrapper.graph.stability import op_name
@@ -71,7 +72,7 @@ def _read_graph(model: Any) -> Network:
         raise TypeError(f"{type(model).__name__} is not a network with weight matrices to draw.")
     matrices: list[Any] = [_matrix(x.owner.inputs[1]) for x in products]
     if not matrices[-1].size:
-        raise ValueError(f"This {type(model).__name__} has no size yet. Give it one, or fit it.")
+        raise unsized(model)
     names = []
     if isinstance(model, DenseStack | AutoEncoder | HiddenLayer):
         names += [model.activation] * (len(model.sizes) - 1 - isinstance(model, Model))
