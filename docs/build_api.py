@@ -2,10 +2,12 @@
 
 import inspect
 import re
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).with_name("api.md")
+PROPERTIES = (property, cached_property)
 MODULES = ["", ".estimators", ".layers", ".trainers", ".bob", ".plot", ".distributed"]
 
 
@@ -20,12 +22,12 @@ def signature(name, value):
 
 
 def is_ours(value):
-    function = value.fget if isinstance(value, property) else value
+    function = getattr(value, "fget", getattr(value, "func", value))
     return (getattr(function, "__module__", None) or "").startswith("theano_wrapper")
 
 
 def entry(level, name, value):
-    title = name if isinstance(value, property) else signature(name, value)
+    title = name if isinstance(value, PROPERTIES) else signature(name, value)
     return f"{'#' * level} {name}\n\n```text\n{title}\n\n{inspect.cleandoc(value.__doc__)}\n```\n"
 
 
@@ -44,7 +46,7 @@ def build():
             for member_name, member in inspect.getmembers(value) if inspect.isclass(value) else ():
                 if member_name.startswith("_") or not is_ours(member) or not member.__doc__:
                     continue
-                if not (inspect.isroutine(member) or isinstance(member, property)):
+                if not (inspect.isroutine(member) or isinstance(member, PROPERTIES)):
                     continue
                 key = (member_name, member.__doc__)
                 if key in seen:

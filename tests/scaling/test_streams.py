@@ -120,7 +120,7 @@ def broken():
 
 @pytest.mark.parametrize("make", [classifier, trainer])
 def test_a_bad_stream_changes_nothing(make):
-    once, threads = iter([(X, LABELS)]), threading.active_count()
+    once, threads = iter([(X, LABELS)]), set(threading.enumerate())
     model = make().fit(X, LABELS)
     for chunks, message in [
         (lambda: once, "fresh iterable"),
@@ -134,11 +134,11 @@ def test_a_bad_stream_changes_nothing(make):
         with pytest.raises((ValueError, TypeError, OSError), match=message):
             model.fit_stream(chunks, classes=["a", "b", "c"])
     assert_same(model, make().fit(X, LABELS))
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
 
 
 def test_ctrl_c_keeps_finished_epochs_and_leaves_no_thread():
-    threads, passes = threading.active_count(), iter(range(9))
+    threads, passes = set(threading.enumerate()), iter(range(9))
 
     def chunks():
         yield X, LABELS
@@ -148,4 +148,4 @@ def test_ctrl_c_keeps_finished_epochs_and_leaves_no_thread():
     with pytest.warns(UserWarning, match="interrupted"):
         model = classifier(shuffle=False).fit_stream(chunks, classes=["a", "b", "c"])
     assert_same(model, classifier(shuffle=False, max_iter=2).fit(X, LABELS))
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads

@@ -24,11 +24,11 @@ def predictions(**settings):
 
 
 def test_threads_give_the_serial_bits_and_end():
-    threads, state = threading.active_count(), np.random.get_state()[1].copy()
+    threads, state = set(threading.enumerate()), np.random.get_state()[1].copy()
     serial = predictions(n_jobs=1)
     for n_jobs in (None, 3, -1):
         assert_array_equal(predictions(n_jobs=n_jobs), serial)
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
     assert_array_equal(np.random.get_state()[1], state)
 
 
@@ -62,10 +62,13 @@ def test_ctrl_c_keeps_the_best_parameters_so_far(monkeypatch):
         advance(source, session, records)
 
     monkeypatch.setattr(InMemory, "advance", interrupting)
-    threads, model = threading.active_count(), TabularRegressor(n_members=200, n_jobs=2)
+    threads, model = (
+        set(threading.enumerate()),
+        TabularRegressor(n_members=200, n_jobs=2, random_state=0),
+    )
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, X[:, 0])
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
     assert 0 < len(model.members_) < 200
     assert model.score(X, X[:, 0]) > 0
 

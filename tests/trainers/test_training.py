@@ -213,11 +213,11 @@ def test_verbose_shows_losses_and_says_how_training_ended(blobs, capsys, patienc
     options = {"patience": patience, "p_inc": 0}
     quiet = full_fit(LogisticRegression(4, 3), *blobs, **options)
     assert capsys.readouterr() == ("", "")
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     loud = full_fit(LogisticRegression(4, 3), *blobs, verbose=7, **options)
     said, bar = capsys.readouterr()
     assert ending in said
     assert f"{loud.n_iter_}/20" in bar
     assert f"validation={loud.best_loss_:.3g}" in bar
     assert loud.history_ == quiet.history_
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
