@@ -31,3 +31,11 @@ class FallbackWarning(UserWarning):
 def unsized(model: object) -> ValueError:
     """Return the error for a model whose sizes its first fit has yet to set."""
     return ValueError(f"This {type(model).__name__} has no size yet. Give it one, or fit it.")
+
+
+def too_few_rows(count: int) -> ValueError:
+    """Return the error for data that cannot spare any validation rows."""
+    return ValueError(
+        f"Too few rows to hold some out for validation: n_samples={count}. "
+        "Give more rows, or pass X_val and y_val."
+    )

@@ -8,6 +8,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
 
 from theano_wrapper.backends import Rows
+from theano_wrapper.errors import too_few_rows
 from theano_wrapper.layers.base import Layer
 from theano_wrapper.trainers.base import BaseTrainer
 from theano_wrapper.trainers.data import (
@@ -63,10 +64,7 @@ class RowReader(BaseTrainer):
             if len(rows) > 1 and labels is not None:
                 # Real-valued targets look like many classes of one row each.
                 find_classes(labels, None)
-            raise ValueError(
-                f"Too few rows to hold some out for validation: n_samples={len(rows)}. "
-                "Give more rows, or pass X_val and y_val."
-            )
+            raise too_few_rows(len(rows))
         return train, valid
 
     def _learn_inputs(self, X: Any, y: Any, order: np.ndarray, classes: Any) -> Any:

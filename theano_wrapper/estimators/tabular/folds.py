@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from theano_wrapper.errors import too_few_rows
 from theano_wrapper.training.inputs import hold_out
 
 # A member holds out no more than one row in this many.
@@ -47,10 +48,7 @@ def merge_copies(codes: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> np
 def folds(rows: np.ndarray, strata: np.ndarray, n_members: int) -> tuple[np.ndarray, int]:
     """Sort shuffled ``rows`` so that every nth makes a fold across ``strata``. Also return n."""
     if len(rows) < 2:
-        raise ValueError(
-            f"Too few rows to hold some out for validation: n_samples={len(rows)}. "
-            "Give more rows, or pass X_val and y_val."
-        )
+        raise too_few_rows(len(rows))
     rows = rows[np.argsort(strata[rows], kind="stable")]
     return rows, min(len(rows), max(n_members, LEAST_FOLDS))
 
