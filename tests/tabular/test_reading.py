@@ -247,3 +247,9 @@ def test_any_cells_are_read_or_refused_by_name(cells):
         assert "'amount'" in str(error)
     else:
         assert len(codes) == len(cells)
+
+
+def test_a_spreadsheets_separator_hint_is_refused():
+    frame = pd.read_csv(io.StringIO("sep=,\ntown,area,price\nAyr,40,1\nEly,50,2\n"))
+    with pytest.raises(ValueError, match="skiprows=1"):
+        TableEncoder().fit(frame)

@@ -62,6 +62,8 @@ def read_table(X: Any, wanted: Callable[[list[Any]], list[Any]] | None = None) -
             raise ValueError(
                 f"X has the one column {frame.columns[0]!r}. Was it read with the wrong separator?"
             )
+        if str(frame.columns[0]).startswith("sep="):
+            raise ValueError("X has a spreadsheet's 'sep=' line for a header. Use skiprows=1.")
         if len(set(map(str, frame.columns))) < frame.shape[1]:
             raise ValueError(f"X needs column names that are unique as text, got {frame.columns}.")
         names = frame.columns if wanted is None else wanted(frame.columns)
